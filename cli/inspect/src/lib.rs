@@ -1,0 +1,1 @@
+//! `sframe dump` and `sframe check`.

@@ -1,0 +1,1 @@
+//! Recordings, symbols and reports.

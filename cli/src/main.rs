@@ -1,0 +1,3 @@
+//! The `sframe` command.
+
+fn main() {}
