@@ -1,1 +1,4 @@
 //! Unwind tables and a stack walker.
+
+pub mod abi;
+pub mod stack;

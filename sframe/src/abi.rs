@@ -1,0 +1,348 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+
+//! The interface of `/dev/sframe`: its ioctls, and the records that `read` returns.
+//!
+//! Anyone may open the device. Every ioctl but [`GET_VERSION`] fails with `EPERM` without
+//! `CAP_PERFMON`. Task IDs are those of the caller's PID namespace.
+//!
+//! An open file holds at most one recording: [`START`], [`ADD_EVENT`] for each event, `poll` and
+//! `read` until done, [`STOP`], `read` until it returns 0, [`GET_COUNTERS`]. Closing the file stops
+//! the recording too.
+//!
+//! `read` never blocks. It returns whole records, from each CPU in turn, and wants a buffer of at
+//! least [`MAX_RECORD`] bytes. If it leaves `MAX_RECORD` bytes or more of the buffer unused, it has
+//! emptied every CPU's buffer once. `poll` reports input once some CPU's buffer is a quarter full.
+//!
+//! Records are those of `perf.data`, for an event with [`SAMPLE_TYPE`], `sample_id_all`,
+//! `defer_callchain` and `CLOCK_MONOTONIC`. A sample is a [`SampleHead`], `entries` words of call
+//! chain, and perf's raw data: a `u32` size, then that many bytes, which are the stack's notes. The
+//! chain is [`CONTEXT_KERNEL`] and the kernel's frames if it was taken in the kernel, then one of:
+//!
+//! - [`CONTEXT_USER`] and the user frames;
+//! - [`CONTEXT_USER_DEFERRED`] and a cookie, with an end reason of 0 in the notes;
+//! - nothing, with the reason in the notes.
+//!
+//! The stack of a cookie is a [`StackHead`], `entries` user frames, notes in the same form (a `u32`
+//! size and the bytes), and a [`SampleId`]. It is later in time than every sample with its cookie.
+//!
+//! Notes are an [`End`](super::stack::End), then a [`Source`](super::stack::Source) for each user
+//! frame, a byte each, and zeros up to the next multiple of 8 in the record. Frames are innermost
+//! first.
+
+use zerocopy_derive::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+/// The device's path.
+pub const DEVICE: &str = "/dev/sframe";
+/// The version of this interface.
+pub const VERSION: u32 = 1;
+
+/// The number of user frames that a walk gives unless told otherwise.
+pub const DEFAULT_DEPTH: u32 = 1024;
+/// The most user frames that fit into one record beside the kernel's.
+pub const MAX_DEPTH: u32 = 7000;
+/// No record is larger.
+pub const MAX_RECORD: usize = 1 << 16;
+/// The least size of a CPU's buffer.
+pub const MIN_BUFFER: u32 = 1 << 17;
+/// The greatest size of a CPU's buffer.
+pub const MAX_BUFFER: u32 = 1 << 28;
+
+/// Returns [`VERSION`] as the call's result.
+pub const GET_VERSION: u32 = request::<()>(0, 0);
+/// Begins a recording, given a [`Config`]. `EBUSY`: this file has one. `EMFILE`: too many exist.
+pub const START: u32 = request::<Config>(IN, 1);
+/// Samples an [`Event`]. The errors are those of `perf_event_open`.
+pub const ADD_EVENT: u32 = request::<Event>(IN, 2);
+/// Removes the events and resolves every pending cookie, also those of sleeping tasks.
+pub const STOP: u32 = request::<()>(0, 3);
+/// Gives the recording's [`Counters`].
+pub const GET_COUNTERS: u32 = request::<Counters>(OUT, 4);
+/// Gives the module's [`Status`].
+pub const GET_STATUS: u32 = request::<Status>(OUT, 5);
+/// Fills in an [`Object`]. `ENOENT`: no executable file is mapped there. It registers nothing.
+pub const GET_OBJECT: u32 = request::<Object>(IN | OUT, 6);
+/// Fills in a [`Stack`]. The thread is neither stopped nor woken. `ESRCH`: it is gone.
+pub const GET_STACK: u32 = request::<Stack>(IN | OUT, 7);
+/// Adds a sample of a [`Blocked`] thread to the recording. `EAGAIN`: it is running.
+pub const SAMPLE_BLOCKED: u32 = request::<Blocked>(IN, 8);
+
+const IN: u32 = 1 << 30;
+const OUT: u32 = 1 << 31;
+
+const fn request<T>(direction: u32, number: u32) -> u32 {
+    direction | (core::mem::size_of::<T>() as u32) << 16 | 0xde << 8 | number
+}
+
+/// Declares structures that cross the boundary as plain bytes.
+macro_rules! plain {
+    ($($item:item)*) => {$(
+        #[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes, KnownLayout)]
+        #[repr(C)]
+        $item
+    )*};
+}
+
+plain! {
+    /// What a recording is made with.
+    pub struct Config {
+        /// The bits of the [`Sources`](super::stack::Sources) that walks may use.
+        pub sources: u32,
+        /// The most user frames of a stack, up to [`MAX_DEPTH`].
+        pub depth: u32,
+        /// Bytes for each CPU: a power of two from [`MIN_BUFFER`] to [`MAX_BUFFER`].
+        pub buffer_size: u32,
+        /// Must be 0.
+        pub flags: u32,
+    }
+
+    /// A perf event, with the meanings of `perf_event_open`.
+    pub struct Event {
+        /// Copied into its records as `PERF_SAMPLE_IDENTIFIER`.
+        pub id: u64,
+        /// `attr.type`: hardware, software, tracepoint, cache, raw or breakpoint.
+        pub kind: u32,
+        /// The constants of [`Event`].
+        pub flags: u32,
+        /// `attr.config`.
+        pub config: u64,
+        /// Events between two samples, or with [`Event::FREQUENCY`] samples a second.
+        pub period: u64,
+        /// The thread to follow, or -1 for all.
+        pub tid: i32,
+        /// The CPU to watch, or -1 for all. With [`Event::INHERIT`], too, one event serves all.
+        pub cpu: i32,
+        /// `attr.bp_addr`.
+        pub breakpoint_address: u64,
+        /// `attr.bp_len`.
+        pub breakpoint_length: u32,
+        /// `attr.bp_type`.
+        pub breakpoint_type: u32,
+        /// Only tasks in or below the version 2 cgroup with this ID (its folder's inode number)
+        /// are sampled. 0 is any.
+        pub cgroup: u64,
+    }
+
+    /// What became of samples: `samples` is `lost` plus all of `ends` once none is pending.
+    pub struct Counters {
+        /// Samples taken.
+        pub samples: u64,
+        /// Samples that did not fit into the buffer.
+        pub lost: u64,
+        /// Samples that were given a cookie.
+        pub deferred: u64,
+        /// Cookies that were resolved, by one walk each.
+        pub walks: u64,
+        /// Times that the kernel throttled an event.
+        pub throttled: u64,
+        /// The other samples, by the number of their stack's [`End`](super::stack::End).
+        pub ends: [u64; 16],
+    }
+
+    /// The state of the module.
+    pub struct Status {
+        /// Files in the cache.
+        pub files: u64,
+        /// Tables in the cache.
+        pub tables: u64,
+        /// Their rows.
+        pub rows: u64,
+        /// The memory that the cache holds.
+        pub bytes: u64,
+        /// The memory that it may hold.
+        pub byte_limit: u64,
+        /// Tables built since the module was loaded.
+        pub builds: u64,
+        /// Files dropped from the cache to make room, or because they changed.
+        pub evictions: u64,
+        /// Files whose headers or tables were refused as a whole.
+        pub refused_files: u64,
+        /// Functions that lost their rows because those were damaged.
+        pub damaged_functions: u64,
+        /// Functions whose `.sframe` was overruled.
+        pub overruled_functions: u64,
+        /// Recordings that exist.
+        pub recordings: u64,
+        /// Walks that are pending.
+        pub pending: u64,
+        /// The sum over all recordings since the module was loaded.
+        pub counters: Counters,
+    }
+
+    /// An executable file in a process.
+    pub struct Object {
+        /// In: a thread of the process.
+        pub tid: i32,
+        /// What first brought the file into the cache: 0 or a constant of [`Object`].
+        pub registered: u32,
+        /// In: any address in an executable mapping of the file.
+        pub address: u64,
+        /// What is added to the file's addresses in this process.
+        pub load_bias: u64,
+        /// The address of `PT_GNU_SFRAME` in this process, or 0.
+        pub sframe: u64,
+        /// The rows of the file's tables.
+        pub rows: u64,
+        /// Their memory.
+        pub bytes: u64,
+        /// Functions taken from `.sframe`.
+        pub sframe_functions: u32,
+        /// Functions taken from `.eh_frame`.
+        pub eh_frame_functions: u32,
+        /// Functions that lost their rows because those were damaged.
+        pub damaged_functions: u32,
+        /// Functions whose `.sframe` was overruled.
+        pub overruled_functions: u32,
+    }
+
+    /// The user stack of a thread, now.
+    pub struct Stack {
+        /// In: the thread.
+        pub tid: i32,
+        /// In: the bits of the [`Sources`](super::stack::Sources) to use.
+        pub sources: u32,
+        /// In: room in the two arrays, up to [`MAX_DEPTH`]. Out: the number of frames.
+        pub depth: u32,
+        /// The number of an [`End`](super::stack::End).
+        pub end: u32,
+        /// In: the address of an array of `u64`, for the frames' addresses.
+        pub addresses: u64,
+        /// In: the address of an array of `u8`, for the frames' sources.
+        pub frame_sources: u64,
+    }
+
+    /// A thread that is off the CPU, to be sampled with a period of 1 as if it had just left it.
+    pub struct Blocked {
+        /// The sample's `PERF_SAMPLE_IDENTIFIER`.
+        pub id: u64,
+        /// The thread.
+        pub tid: i32,
+        /// [`Event::EXCLUDE_KERNEL_FRAMES`] or 0.
+        pub flags: u32,
+    }
+
+    /// `perf_event_header`.
+    pub struct RecordHeader {
+        /// [`RECORD_SAMPLE`] or [`RECORD_STACK`].
+        pub kind: u32,
+        /// [`MISC_KERNEL`] or [`MISC_USER`].
+        pub misc: u16,
+        /// The bytes of the whole record.
+        pub size: u16,
+    }
+
+    /// The fixed part of a sample.
+    pub struct SampleHead {
+        /// The header.
+        pub header: RecordHeader,
+        /// The event's `id`.
+        pub id: u64,
+        /// The sampled address.
+        pub ip: u64,
+        /// The process, or 0 if it is outside the recorder's namespace.
+        pub pid: u32,
+        /// The thread, likewise.
+        pub tid: u32,
+        /// Nanoseconds of `CLOCK_MONOTONIC`.
+        pub time: u64,
+        /// The CPU.
+        pub cpu: u64,
+        /// The events that the sample stands for.
+        pub period: u64,
+        /// The words of the call chain.
+        pub entries: u64,
+    }
+
+    /// The fixed part of a deferred stack.
+    pub struct StackHead {
+        /// The header.
+        pub header: RecordHeader,
+        /// The cookie of the samples that share the stack.
+        pub cookie: u64,
+        /// The number of frames.
+        pub entries: u64,
+    }
+
+    /// What ends each record that is not a sample.
+    pub struct SampleId {
+        /// The process.
+        pub pid: u32,
+        /// The thread.
+        pub tid: u32,
+        /// Nanoseconds of `CLOCK_MONOTONIC`.
+        pub time: u64,
+        /// The CPU.
+        pub cpu: u64,
+        /// The event's `id`.
+        pub id: u64,
+    }
+}
+
+impl Event {
+    /// `period` is a frequency.
+    pub const FREQUENCY: u32 = 1;
+    /// Follow the thread's future threads and children.
+    pub const INHERIT: u32 = 1 << 1;
+    /// Begin at the thread's next exec, not at once.
+    pub const ENABLE_ON_EXEC: u32 = 1 << 2;
+    /// Take no samples in user mode.
+    pub const EXCLUDE_USER: u32 = 1 << 3;
+    /// Take no samples in the kernel.
+    pub const EXCLUDE_KERNEL: u32 = 1 << 4;
+    /// Leave the kernel's frames out of the call chain.
+    pub const EXCLUDE_KERNEL_FRAMES: u32 = 1 << 5;
+    /// Take no samples of the idle task.
+    pub const EXCLUDE_IDLE: u32 = 1 << 6;
+    /// Take no samples of the process that adds the event.
+    pub const EXCLUDE_RECORDER: u32 = 1 << 7;
+}
+
+impl Object {
+    /// The file was a program or an interpreter in an exec.
+    pub const EXEC: u32 = 1;
+    /// The file was mapped as executable.
+    pub const MMAP: u32 = 2;
+    /// A walk met the file.
+    pub const WALK: u32 = 3;
+}
+
+/// `PERF_RECORD_SAMPLE`.
+pub const RECORD_SAMPLE: u32 = 9;
+/// `PERF_RECORD_CALLCHAIN_DEFERRED`.
+pub const RECORD_STACK: u32 = 22;
+/// `PERF_RECORD_MISC_KERNEL`.
+pub const MISC_KERNEL: u16 = 1;
+/// `PERF_RECORD_MISC_USER`.
+pub const MISC_USER: u16 = 2;
+/// `PERF_SAMPLE_` `IP`, `TID`, `TIME`, `CALLCHAIN`, `CPU`, `PERIOD`, `RAW` and `IDENTIFIER`.
+pub const SAMPLE_TYPE: u64 = 1 | 1 << 1 | 1 << 2 | 1 << 5 | 1 << 7 | 1 << 8 | 1 << 10 | 1 << 16;
+/// `PERF_CONTEXT_KERNEL`.
+pub const CONTEXT_KERNEL: u64 = -128_i64 as u64;
+/// `PERF_CONTEXT_USER`.
+pub const CONTEXT_USER: u64 = -512_i64 as u64;
+/// `PERF_CONTEXT_USER_DEFERRED`.
+pub const CONTEXT_USER_DEFERRED: u64 = -640_i64 as u64;
+
+/// Returns the cookie that `cpu` makes from `counter`, or `None` if the counter must be skipped.
+///
+/// The low 48 bits are never all zero, so that no cookie is zero.
+pub const fn cookie(cpu: u16, counter: u64) -> Option<u64> {
+    match counter & 0xffff_ffff_ffff {
+        0 => None,
+        low => Some(low | (cpu as u64) << 48),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::cookie;
+
+    #[test]
+    fn regression_6_cookie_is_counter_and_cpu_and_never_zero() {
+        assert_eq!(cookie(1, 0x2a), Some(0x1_0000_0000_002a));
+        assert_eq!(cookie(0, 0), None);
+        assert_eq!(cookie(0, 1 << 48), None);
+        // A counter that wraps must not reach into another CPU's cookies.
+        assert_eq!(cookie(0, 1 << 48 | 5), Some(5));
+        assert_eq!(cookie(u16::MAX, u64::MAX), Some(u64::MAX));
+    }
+}
