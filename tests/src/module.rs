@@ -1,0 +1,75 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! Loading and unloading the module, and asking `sframe status` about it.
+
+use std::fs::File;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use nix::kmod::{delete_module, finit_module, DeleteModuleFlags, ModuleInitFlags};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::process::sframe;
+use crate::profile::hex;
+
+/// Tells whether the module is loaded.
+pub fn is_loaded() -> bool {
+    Path::new("/sys/module/sframe_unwind").exists()
+}
+
+/// Loads the module.
+pub fn load() -> Result<()> {
+    let file = File::open("/sframe_unwind.ko").context("cannot open /sframe_unwind.ko")?;
+    finit_module(&file, c"", ModuleInitFlags::empty()).context("cannot load the module")
+}
+
+/// Unloads the module, with one try.
+pub fn unload() -> Result<()> {
+    delete_module(c"sframe_unwind", DeleteModuleFlags::O_NONBLOCK)
+        .context("cannot unload the module")
+}
+
+/// Runs `action` without the module, and loads it again whether or not that succeeds.
+pub fn while_unloaded<T>(action: impl FnOnce() -> Result<T>) -> Result<T> {
+    unload()?;
+    let result = action();
+    load()?;
+    result
+}
+
+/// Gives the module a fresh start: no tables, and every counter at zero.
+pub fn reload() -> Result<()> {
+    while_unloaded(|| Ok(()))
+}
+
+/// Returns the output of `sframe status --json`.
+pub fn status() -> Result<Value> {
+    serde_json::from_str(&sframe(&["status", "--json"])?).context("the status is not JSON")
+}
+
+/// An executable file of a process, as `sframe status --json PID` gives it.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Object {
+    /// The path.
+    pub file: String,
+    /// What is added to the file's addresses.
+    #[serde(deserialize_with = "hex")]
+    pub load_bias: u64,
+    /// The address of `PT_GNU_SFRAME`, in hexadecimal.
+    pub sframe: Option<String>,
+    /// What first brought the file into the module's cache.
+    pub registered: Option<String>,
+}
+
+/// Returns the executable files of a process.
+pub fn objects(pid: u32) -> Result<Vec<Object>> {
+    #[derive(Deserialize)]
+    struct Status {
+        objects: Vec<Object>,
+    }
+    let text = sframe(&["status", "--json", &pid.to_string()])?;
+    let status: Status =
+        serde_json::from_str(&text).with_context(|| format!("bad status: {text}"))?;
+    Ok(status.objects)
+}
