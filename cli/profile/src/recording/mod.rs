@@ -1,0 +1,21 @@
+//! The recording: a `perf.data` file that also carries its own symbols.
+//!
+//! `docs/recording-format.md` describes the bytes.
+
+mod hits;
+mod layout;
+mod order;
+mod perf_header;
+mod reader;
+pub(crate) mod records;
+mod replay;
+pub mod side_band;
+mod tasks;
+mod writer;
+
+pub use hits::{Fault, Summary};
+pub(crate) use layout::EventInfo;
+pub(crate) use reader::Recording;
+pub(crate) use replay::{Losses, Sample, Visitor};
+pub(crate) use tasks::Space;
+pub use writer::{Event, Writer};

@@ -1,0 +1,163 @@
+//! The parts of the file that only perf reads: its header, attributes and feature sections.
+
+use std::fs;
+
+use sframe_unwind::abi;
+
+use super::layout::{PERF_HEADER_SIZE, PERF_MAGIC};
+use super::Event;
+
+const ATTR_SIZE: usize = 128;
+/// An attribute, with the offset and size of its identifiers.
+const ENTRY_SIZE: u64 = ATTR_SIZE as u64 + 16;
+
+const TYPE_TRACEPOINT: u32 = 2;
+const TYPE_RAW: u32 = 4;
+
+// The numbers of bits in `perf_event_attr`.
+const EXCLUDE_USER: u32 = 4;
+const EXCLUDE_KERNEL: u32 = 5;
+const FREQ: u32 = 10;
+const SAMPLE_ID_ALL: u32 = 18;
+const USE_CLOCKID: u32 = 25;
+const DEFER_CALLCHAIN: u32 = 38;
+
+// The numbers of feature sections.
+const HOSTNAME: u32 = 3;
+const OSRELEASE: u32 = 4;
+const ARCH: u32 = 6;
+const NRCPUS: u32 = 7;
+const CMDLINE: u32 = 11;
+const EVENT_DESC: u32 = 12;
+
+/// Returns all that precedes the records: perf's header, then `preamble`, then the attributes.
+pub(super) fn head(events: &[Event], preamble: &[u8]) -> Vec<u8> {
+    let count = events.len() as u64;
+    let ids_at = PERF_HEADER_SIZE + preamble.len() as u64;
+    let attrs_at = ids_at + 8 * count;
+    let attrs_size = ENTRY_SIZE * count;
+    let data_at = attrs_at + attrs_size;
+
+    let mut bytes = PERF_MAGIC.to_vec();
+    for word in [PERF_HEADER_SIZE, ENTRY_SIZE, attrs_at, attrs_size, data_at] {
+        bytes.extend(word.to_le_bytes());
+    }
+    bytes.resize(PERF_HEADER_SIZE as usize, 0);
+    bytes.extend(preamble);
+    bytes.extend(events.iter().flat_map(|event| event.event.id.to_le_bytes()));
+    for (event, id_at) in events.iter().zip((ids_at..).step_by(8)) {
+        bytes.extend(attr(&event.event));
+        bytes.extend(id_at.to_le_bytes());
+        bytes.extend(8_u64.to_le_bytes());
+    }
+    bytes
+}
+
+fn attr(event: &abi::Event) -> [u8; ATTR_SIZE] {
+    // perf opens no file with a tracepoint but without tracing data, which would in any case not
+    // describe our samples' raw bytes.
+    let kind = if event.kind == TYPE_TRACEPOINT {
+        TYPE_RAW
+    } else {
+        event.kind
+    };
+    let mut bits: u64 = 1 << SAMPLE_ID_ALL | 1 << USE_CLOCKID | 1 << DEFER_CALLCHAIN;
+    for (flag, bit) in [
+        (abi::Event::FREQUENCY, FREQ),
+        (abi::Event::EXCLUDE_USER, EXCLUDE_USER),
+        (abi::Event::EXCLUDE_KERNEL, EXCLUDE_KERNEL),
+    ] {
+        bits |= u64::from(event.flags & flag != 0) << bit;
+    }
+
+    let mut attr = [0; ATTR_SIZE];
+    let mut put = |at: usize, field: &[u8]| attr[at..][..field.len()].copy_from_slice(field);
+    put(0, &kind.to_le_bytes());
+    put(4, &(ATTR_SIZE as u32).to_le_bytes());
+    put(8, &event.config.to_le_bytes());
+    put(16, &event.period.to_le_bytes());
+    put(24, &abi::SAMPLE_TYPE.to_le_bytes());
+    put(40, &bits.to_le_bytes());
+    put(52, &event.breakpoint_type.to_le_bytes());
+    put(56, &event.breakpoint_address.to_le_bytes());
+    put(64, &event.breakpoint_length.to_le_bytes());
+    put(92, &libc::CLOCK_MONOTONIC.to_le_bytes());
+    attr
+}
+
+/// Returns the bitmap of the feature sections, and their table and contents to be put at `offset`.
+pub(super) fn features(events: &[Event], offset: u64) -> (u64, Vec<u8>) {
+    let kernel = |name| {
+        let value = fs::read_to_string(format!("/proc/sys/kernel/{name}")).unwrap_or_default();
+        string(value.trim())
+    };
+    let arguments = std::env::args_os().map(|argument| string(&argument.to_string_lossy()));
+    let sections = [
+        (HOSTNAME, kernel("hostname")),
+        (OSRELEASE, kernel("osrelease")),
+        (ARCH, string(std::env::consts::ARCH)),
+        (
+            NRCPUS,
+            [cpus("possible"), cpus("online")]
+                .map(u32::to_le_bytes)
+                .concat(),
+        ),
+        (CMDLINE, list(&[], arguments)),
+        (
+            EVENT_DESC,
+            list(
+                &(ATTR_SIZE as u32).to_le_bytes(),
+                events.iter().map(describe),
+            ),
+        ),
+    ];
+
+    let mut bitmap = 0;
+    let mut bytes = Vec::new();
+    let mut at = offset + 16 * sections.len() as u64;
+    for (feature, contents) in &sections {
+        bitmap |= 1 << feature;
+        bytes.extend(at.to_le_bytes());
+        bytes.extend((contents.len() as u64).to_le_bytes());
+        at += contents.len() as u64;
+    }
+    bytes.extend(sections.into_iter().flat_map(|(_, contents)| contents));
+    (bitmap, bytes)
+}
+
+fn describe(event: &Event) -> Vec<u8> {
+    let id = event.event.id.to_le_bytes();
+    [
+        &attr(&event.event)[..],
+        &1_u32.to_le_bytes(),
+        &string(&event.name),
+        &id,
+    ]
+    .concat()
+}
+
+/// Returns one more than the highest number in a list of CPUs such as `0-3,8`.
+fn cpus(list: &str) -> u32 {
+    let list = fs::read_to_string(format!("/sys/devices/system/cpu/{list}")).unwrap_or_default();
+    let last = list
+        .trim()
+        .rsplit([',', '-'])
+        .next()
+        .and_then(|cpu| cpu.parse::<u32>().ok());
+    // perf drops the CPU of a sample that lies beyond this number, so guess high.
+    last.map_or(2048, |last| last + 1)
+}
+
+fn list(after_count: &[u8], items: impl ExactSizeIterator<Item = Vec<u8>>) -> Vec<u8> {
+    let mut bytes = (items.len() as u32).to_le_bytes().to_vec();
+    bytes.extend(after_count);
+    bytes.extend(items.flatten());
+    bytes
+}
+
+fn string(text: &str) -> Vec<u8> {
+    let size = (text.len() + 1).next_multiple_of(64);
+    let mut bytes = [&(size as u32).to_le_bytes(), text.as_bytes()].concat();
+    bytes.resize(4 + size, 0);
+    bytes
+}

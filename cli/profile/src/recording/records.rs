@@ -1,0 +1,249 @@
+//! Decodes single records.
+
+use sframe_unwind::abi::{self, SampleHead, SampleId, StackHead};
+use sframe_unwind::stack::{End, Source};
+use zerocopy::little_endian::U64;
+use zerocopy::FromBytes;
+
+use super::side_band::{FileId, Mapping};
+use crate::symbols::lookup_address;
+
+pub(super) const MMAP: u32 = 1;
+pub(super) const LOST: u32 = 2;
+pub(super) const COMM: u32 = 3;
+pub(super) const EXIT: u32 = 4;
+pub(super) const FORK: u32 = 7;
+pub(super) const MMAP2: u32 = 10;
+pub(super) const LOST_SAMPLES: u32 = 13;
+pub(super) const SWITCH: u32 = 14;
+pub(super) const SWITCH_CPU_WIDE: u32 = 15;
+/// Records from this number on come from perf's tools, and have no time.
+pub(super) const FIRST_TOOL_RECORD: u32 = 64;
+pub(super) const FINISHED_ROUND: u32 = 68;
+
+/// One bit of `misc` with a meaning for each kind of record: a mapping that is not executable, a
+/// name that came with an exec, a fork that copies no mappings, a switch away from the thread.
+pub(super) const MISC_VARIANT: u16 = 1 << 13;
+pub(super) const MISC_BUILD_ID: u16 = 1 << 14;
+
+pub(super) const HEADER_SIZE: usize = size_of::<abi::RecordHeader>();
+const ID_SIZE: usize = size_of::<SampleId>();
+
+/// The user part of a stack, innermost frame first.
+#[derive(Clone, Copy)]
+pub(crate) struct UserStack<'a> {
+    pub addresses: &'a [U64],
+    /// The number of a `Source` for each address.
+    pub sources: &'a [u8],
+    pub end: End,
+}
+
+impl UserStack<'_> {
+    pub const fn empty(end: End) -> Self {
+        UserStack {
+            addresses: &[],
+            sources: &[],
+            end,
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.addresses.len()
+    }
+
+    #[inline]
+    pub fn source(&self, index: usize) -> Source {
+        Source::from_u8(self.sources[index]).unwrap_or(Source::None)
+    }
+
+    /// Returns the source of the rule that led to a frame: that of its callee.
+    #[inline]
+    pub fn found_by(&self, index: usize) -> Option<Source> {
+        index.checked_sub(1).map(|callee| self.source(callee))
+    }
+
+    /// Returns an address in the instruction that a frame is executing.
+    #[inline]
+    pub fn lookup_address(&self, index: usize) -> u64 {
+        lookup_address(
+            self.addresses[index].get(),
+            self.source(index),
+            self.found_by(index),
+        )
+    }
+}
+
+pub(super) struct RawSample<'a> {
+    pub head: SampleHead,
+    pub kernel: &'a [U64],
+    /// Stands for the user stack, which then comes later.
+    pub cookie: Option<u64>,
+    pub user: UserStack<'a>,
+}
+
+pub(super) enum Record<'a> {
+    Sample(RawSample<'a>),
+    Stack {
+        tid: u32,
+        cookie: u64,
+        user: UserStack<'a>,
+    },
+    Mapping(Mapping<'a>),
+    Comm {
+        pid: u32,
+        tid: u32,
+        name: &'a [u8],
+        exec: bool,
+    },
+    Fork {
+        pid: u32,
+        tid: u32,
+        parent_pid: u32,
+        parent_tid: u32,
+        copies_mappings: bool,
+    },
+    Exit {
+        tid: u32,
+    },
+    SwitchIn {
+        tid: u32,
+    },
+    LostRecords(u64),
+    LostSamples(u64),
+    Other,
+}
+
+/// Returns the kind and the size of the record that `bytes` begin with.
+#[inline]
+pub(super) fn header(bytes: &[u8]) -> Option<(u32, usize)> {
+    let (header, _) = abi::RecordHeader::read_from_prefix(bytes).ok()?;
+    Some((header.kind, header.size.into()))
+}
+
+/// Returns the records that lie wholly in `bytes`.
+pub(super) fn split(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let (_, size) = header(bytes).filter(|&(_, size)| size >= HEADER_SIZE)?;
+        let record;
+        (record, bytes) = bytes.split_at_checked(size)?;
+        Some(record)
+    })
+}
+
+#[inline]
+pub(super) fn time(kind: u32, record: &[u8]) -> Option<u64> {
+    if kind == abi::RECORD_SAMPLE {
+        return Some(SampleHead::read_from_prefix(record).ok()?.0.time);
+    }
+    Some(SampleId::read_from_suffix(record).ok()?.1.time)
+}
+
+/// Decodes a whole record. Returns `None` if it contradicts its own size.
+#[inline]
+pub(super) fn parse(record: &[u8]) -> Option<Record<'_>> {
+    match header(record)?.0 {
+        abi::RECORD_SAMPLE => sample(record).map(Record::Sample),
+        _ => other(record),
+    }
+}
+
+#[inline]
+fn sample(record: &[u8]) -> Option<RawSample<'_>> {
+    let (head, rest) = SampleHead::read_from_prefix(record).ok()?;
+    let (mut chain, raw) = words(rest, head.entries)?;
+    let mut kernel = &chain[..0];
+    if let Some((_, rest)) = chain
+        .split_first()
+        .filter(|(&first, _)| first == abi::CONTEXT_KERNEL)
+    {
+        let is_marker =
+            |&word: &U64| word == abi::CONTEXT_USER || word == abi::CONTEXT_USER_DEFERRED;
+        (kernel, chain) = rest.split_at(rest.iter().position(is_marker).unwrap_or(rest.len()));
+    }
+    let (cookie, user) = match chain {
+        [] => (None, user_stack(chain, raw)?),
+        [marker, user @ ..] if *marker == abi::CONTEXT_USER => (None, user_stack(user, raw)?),
+        [marker, cookie] if *marker == abi::CONTEXT_USER_DEFERRED => {
+            (Some(cookie.get()), UserStack::empty(End::Lost))
+        }
+        _ => return None,
+    };
+    Some(RawSample {
+        head,
+        kernel,
+        cookie,
+        user,
+    })
+}
+
+#[inline]
+fn words(bytes: &[u8], count: u64) -> Option<(&[U64], &[u8])> {
+    <[U64]>::ref_from_prefix_with_elems(bytes, count.try_into().ok()?).ok()
+}
+
+#[inline]
+fn user_stack<'a>(addresses: &'a [U64], raw: &'a [u8]) -> Option<UserStack<'a>> {
+    let (&end, sources) = raw.get(size_of::<u32>()..)?.split_first()?;
+    Some(UserStack {
+        addresses,
+        sources: sources.get(..addresses.len())?,
+        end: End::from_u8(end).unwrap_or(End::Unsupported),
+    })
+}
+
+fn other(record: &[u8]) -> Option<Record<'_>> {
+    let (header, rest) = abi::RecordHeader::read_from_prefix(record).ok()?;
+    let (body, id) = SampleId::read_from_suffix(rest).ok()?;
+    let u32_at = |at| Some(u32::read_from_prefix(body.get(at..)?).ok()?.0);
+    let u64_at = |at| Some(u64::read_from_prefix(body.get(at..)?).ok()?.0);
+    let string_at = |at| body.get(at..)?.split(|&byte| byte == 0).next();
+    let variant = header.misc & MISC_VARIANT != 0;
+
+    Some(match header.kind {
+        abi::RECORD_STACK => {
+            let (head, rest) =
+                StackHead::read_from_prefix(&record[..record.len() - ID_SIZE]).ok()?;
+            let (addresses, raw) = words(rest, head.entries)?;
+            Record::Stack {
+                tid: id.tid,
+                cookie: head.cookie,
+                user: user_stack(addresses, raw)?,
+            }
+        }
+        MMAP2 if !variant && header.misc & 7 != abi::MISC_KERNEL => Record::Mapping(Mapping {
+            pid: u32_at(0)?,
+            start: u64_at(8)?,
+            size: u64_at(16)?,
+            offset: u64_at(24)?,
+            file: if header.misc & MISC_BUILD_ID != 0 {
+                FileId::BuildId(body.get(36..56)?.get(..usize::from(body[32]))?.to_vec())
+            } else {
+                FileId::Inode {
+                    major: u32_at(32)?,
+                    minor: u32_at(36)?,
+                    inode: u64_at(40)?,
+                    generation: u64_at(48)?,
+                }
+            },
+            path: string_at(64)?,
+        }),
+        COMM => Record::Comm {
+            pid: u32_at(0)?,
+            tid: u32_at(4)?,
+            name: string_at(8)?,
+            exec: variant,
+        },
+        FORK => Record::Fork {
+            pid: u32_at(0)?,
+            parent_pid: u32_at(4)?,
+            tid: u32_at(8)?,
+            parent_tid: u32_at(12)?,
+            copies_mappings: !variant,
+        },
+        EXIT => Record::Exit { tid: u32_at(8)? },
+        SWITCH | SWITCH_CPU_WIDE if !variant => Record::SwitchIn { tid: id.tid },
+        LOST => Record::LostRecords(u64_at(8)?),
+        LOST_SAMPLES => Record::LostSamples(u64_at(0)?),
+        _ => Record::Other,
+    })
+}

@@ -1,0 +1,136 @@
+//! Builds the records that the kernel does not send, such as those of tasks that already exist.
+//!
+//! Each function returns one record for [`Writer::side_band`](super::Writer::side_band). A time of
+//! 0 puts it before all samples.
+
+use sframe_unwind::abi::{self, RecordHeader, SampleId};
+use zerocopy::IntoBytes;
+
+use super::records::{COMM, FORK, LOST_SAMPLES, MISC_BUILD_ID, MISC_VARIANT, MMAP, MMAP2};
+
+const MAX_BUILD_ID: usize = 20;
+const MAX_PATH: usize = 4095;
+
+/// What tells a mapped file from others with the same path.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum FileId {
+    /// Its GNU build ID, of at most 20 bytes.
+    BuildId(Vec<u8>),
+    /// Its device and inode. The generation is 0 where it is not known.
+    Inode {
+        major: u32,
+        minor: u32,
+        inode: u64,
+        generation: u64,
+    },
+}
+
+/// An executable mapping.
+#[derive(Clone, Debug)]
+pub struct Mapping<'a> {
+    pub pid: u32,
+    pub start: u64,
+    pub size: u64,
+    /// The offset of `start` in the file.
+    pub offset: u64,
+    pub file: FileId,
+    /// The file as the process sees it, or a name such as `[vdso]` or `//anon`.
+    pub path: &'a [u8],
+}
+
+/// Returns the record of a mapping.
+pub fn mmap(mapping: &Mapping, time: u64) -> Vec<u8> {
+    let mut misc = abi::MISC_USER;
+    let mut file = [0; 24];
+    match &mapping.file {
+        FileId::BuildId(id) => {
+            let id = &id[..id.len().min(MAX_BUILD_ID)];
+            misc |= MISC_BUILD_ID;
+            file[0] = id.len() as u8;
+            file[4..][..id.len()].copy_from_slice(id);
+        }
+        &FileId::Inode {
+            major,
+            minor,
+            inode,
+            generation,
+        } => {
+            file[..8].copy_from_slice([major, minor].as_bytes());
+            file[8..].copy_from_slice([inode, generation].as_bytes());
+        }
+    }
+    let (ids, range) = (
+        [mapping.pid; 2],
+        [mapping.start, mapping.size, mapping.offset],
+    );
+    let access = [libc::PROT_READ | libc::PROT_EXEC, libc::MAP_PRIVATE];
+    let body = [
+        ids.as_bytes(),
+        range.as_bytes(),
+        &file,
+        access.as_bytes(),
+        &string(mapping.path),
+    ];
+    record(MMAP2, misc, ids, time, &body)
+}
+
+/// Returns the record of the kernel's text or a module's, which only perf needs.
+///
+/// The name is `[kernel.kallsyms]SYMBOL` with the address of SYMBOL as the offset, or `[MODULE]`.
+pub fn kernel_mmap(name: &str, start: u64, size: u64, offset: u64) -> Vec<u8> {
+    let (ids, range) = ([u32::MAX, 0], [start, size, offset]);
+    let body = [ids.as_bytes(), range.as_bytes(), &string(name.as_bytes())];
+    record(MMAP, abi::MISC_KERNEL, ids, 0, &body)
+}
+
+/// Returns the record of a thread's name.
+pub fn comm(pid: u32, tid: u32, name: &[u8], time: u64) -> Vec<u8> {
+    record(
+        COMM,
+        0,
+        [pid, tid],
+        time,
+        &[[pid, tid].as_bytes(), &string(name)],
+    )
+}
+
+/// Returns the record of a thread that exists. It inherits no mappings from `parent_pid`.
+pub fn fork(pid: u32, tid: u32, parent_pid: u32, time: u64) -> Vec<u8> {
+    let ids = [pid, parent_pid, tid, parent_pid];
+    record(
+        FORK,
+        MISC_VARIANT,
+        [pid, tid],
+        time,
+        &[ids.as_bytes(), time.as_bytes()],
+    )
+}
+
+/// Returns the record of samples that did not fit into the module's buffer.
+pub fn lost_samples(count: u64, time: u64) -> Vec<u8> {
+    record(LOST_SAMPLES, 0, [0, 0], time, &[count.as_bytes()])
+}
+
+fn record(kind: u32, misc: u16, [pid, tid]: [u32; 2], time: u64, body: &[&[u8]]) -> Vec<u8> {
+    let body = body.concat();
+    let size = (size_of::<RecordHeader>() + body.len() + size_of::<SampleId>()) as u16;
+    let id = SampleId {
+        pid,
+        tid,
+        time,
+        cpu: 0,
+        id: 0,
+    };
+    [
+        RecordHeader { kind, misc, size }.as_bytes(),
+        &body,
+        id.as_bytes(),
+    ]
+    .concat()
+}
+
+fn string(text: &[u8]) -> Vec<u8> {
+    let mut bytes = text[..text.len().min(MAX_PATH)].to_vec();
+    bytes.resize((bytes.len() + 1).next_multiple_of(8), 0);
+    bytes
+}

@@ -1,0 +1,215 @@
+//! The names of threads and the mappings of processes, as the records change them.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use super::side_band::Mapping;
+use crate::escape::decode;
+use crate::symbols::{Objects, Place};
+
+/// A thread is sampled for a moment after its exit record, so it is kept for this many more exits.
+const KEPT_EXITS: usize = 4096;
+
+#[derive(Clone, Copy)]
+struct Region {
+    start: u64,
+    end: u64,
+    place: Place,
+}
+
+/// The executable mappings of a process at one time.
+#[derive(Clone, Default)]
+pub(crate) struct Space {
+    /// The same for two spaces only if their mappings are.
+    pub version: u64,
+    /// Sorted and disjoint.
+    regions: Vec<Region>,
+}
+
+impl Space {
+    /// Returns what is mapped at `address`.
+    pub fn locate(&self, address: u64) -> Option<Place> {
+        let index = self.regions.partition_point(|region| region.end <= address);
+        let region = self
+            .regions
+            .get(index)
+            .filter(|region| region.start <= address)?;
+        Some(region.from(address).place)
+    }
+
+    /// Adds a region in place of whatever it overlaps.
+    fn insert(&mut self, new: Region) {
+        let first = self.regions.partition_point(|old| old.end <= new.start);
+        let last = self.regions.partition_point(|old| old.start < new.end);
+        let covered = &self.regions[first..last];
+        let before = covered.first().filter(|old| old.start < new.start);
+        let after = covered.last().filter(|old| old.end > new.end);
+        let pieces = [
+            before.map(|&old| Region {
+                end: new.start,
+                ..old
+            }),
+            Some(new),
+            after.map(|old| old.from(new.end)),
+        ];
+        self.regions
+            .splice(first..last, pieces.into_iter().flatten());
+    }
+}
+
+impl Region {
+    /// Returns the part of the region from `start` on.
+    fn from(&self, start: u64) -> Region {
+        let offset = self.place.offset.wrapping_add(start - self.start);
+        Region {
+            start,
+            end: self.end,
+            place: Place {
+                offset,
+                ..self.place
+            },
+        }
+    }
+}
+
+struct Thread {
+    pid: u32,
+    comm: Rc<str>,
+    exited: bool,
+}
+
+#[derive(Default)]
+struct Process {
+    /// Samples that wait for their stacks share it, and so keep the mappings of their time.
+    space: Rc<Space>,
+    threads: usize,
+}
+
+/// What a sample needs to know of its thread.
+#[derive(Clone)]
+pub(super) struct Task {
+    pub comm: Rc<str>,
+    pub space: Rc<Space>,
+    pub exited: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Tasks {
+    pub objects: Objects,
+    threads: FxHashMap<u32, Thread>,
+    processes: FxHashMap<u32, Process>,
+    exits: VecDeque<u32>,
+    versions: u64,
+}
+
+impl Tasks {
+    #[inline]
+    pub fn get(&mut self, pid: u32, tid: u32) -> Task {
+        let (comm, exited) = match self.threads.get(&tid) {
+            Some(thread) => (thread.comm.clone(), thread.exited),
+            None => (self.adopt(pid, tid), false),
+        };
+        Task {
+            comm,
+            space: self.processes.entry(pid).or_default().space.clone(),
+            exited,
+        }
+    }
+
+    /// Enters a thread that no record has introduced, under its process's name if that is known.
+    #[cold]
+    fn adopt(&mut self, pid: u32, tid: u32) -> Rc<str> {
+        let comm = match self.threads.get(&pid) {
+            Some(leader) => leader.comm.clone(),
+            None if tid == 0 => "swapper".into(),
+            None => format!(":{}", tid as i32).into(),
+        };
+        self.enter(pid, tid, comm.clone());
+        comm
+    }
+
+    pub fn map(&mut self, mapping: &Mapping) {
+        let end = mapping.start.saturating_add(mapping.size);
+        // Processes outside the recorder's namespace all have the number 0.
+        if end == mapping.start || mapping.pid == 0 {
+            return;
+        }
+        let place = self.objects.place(mapping);
+        let space = Rc::make_mut(&mut self.processes.entry(mapping.pid).or_default().space);
+        self.versions += 1;
+        space.version = self.versions;
+        space.insert(Region {
+            start: mapping.start,
+            end,
+            place,
+        });
+    }
+
+    pub fn rename(&mut self, pid: u32, tid: u32, name: &[u8], exec: bool) {
+        if tid == 0 {
+            return;
+        }
+        self.enter(pid, tid, decode(name).into());
+        if exec {
+            self.processes.entry(pid).or_default().space = Rc::default();
+        }
+    }
+
+    pub fn fork(&mut self, pid: u32, tid: u32, parent: (u32, u32), copies_mappings: bool) {
+        if tid == 0 {
+            return;
+        }
+        let Task { comm, space, .. } = self.get(parent.0, parent.1);
+        self.enter(pid, tid, comm);
+        if pid != parent.0 && copies_mappings {
+            self.processes.entry(pid).or_default().space = space;
+        }
+    }
+
+    pub fn exit(&mut self, tid: u32) {
+        let Some(thread) = self.threads.get_mut(&tid) else {
+            return;
+        };
+        thread.exited = true;
+        self.exits.push_back(tid);
+        if self.exits.len() > KEPT_EXITS {
+            let oldest = self.exits.pop_front().unwrap_or(tid);
+            if self
+                .threads
+                .get(&oldest)
+                .is_some_and(|thread| thread.exited)
+            {
+                let thread = self.threads.remove(&oldest);
+                self.leave(thread);
+            }
+        }
+    }
+
+    fn enter(&mut self, pid: u32, tid: u32, comm: Rc<str>) {
+        self.processes.entry(pid).or_default().threads += 1;
+        let replaced = self.threads.insert(
+            tid,
+            Thread {
+                pid,
+                comm,
+                exited: false,
+            },
+        );
+        self.leave(replaced);
+    }
+
+    fn leave(&mut self, thread: Option<Thread>) {
+        let Some(Thread { pid, .. }) = thread else {
+            return;
+        };
+        let Some(process) = self.processes.get_mut(&pid) else {
+            return;
+        };
+        process.threads -= 1;
+        if process.threads == 0 {
+            self.processes.remove(&pid);
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Secures the symbols of files while they are mapped.
+//!
+//! By the end of a recording a file may be deleted or overwritten, or its container gone. A copy of
+//! the symbols survives all that, and keeps no file system busy. Files too large for a copy are
+//! held open. Beyond both limits, a file is looked for by its path in the end.
+
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use rustc_hash::FxHashMap;
+
+use super::elf::{open_regular, Elf, Facts};
+use super::object::Origin;
+use super::perf_map::PerfMap;
+use super::table::Table;
+use crate::escape::hex;
+use crate::recording::side_band::{FileId, Mapping};
+
+/// The most symbols to copy from one file, which holds up the recorder, and from all.
+const MAX_COPY: u64 = 8 << 20;
+const MAX_COPIES: usize = 64 << 20;
+const MAX_DESCRIPTORS: usize = 256;
+/// About what a file costs beside its symbols.
+const OVERHEAD: usize = 1024;
+/// The number of recent forks that are remembered, and of ancestors that are tried.
+const FORKS: usize = 4096;
+const ANCESTORS: usize = 8;
+
+pub(super) enum Captured {
+    Copy {
+        facts: Facts,
+        has_symtab: bool,
+        table: Table,
+    },
+    Open {
+        facts: Facts,
+        file: File,
+    },
+    PerfMap(PerfMap),
+    /// A file without a build ID was mapped with two contents, which its records cannot tell apart.
+    Ambiguous,
+}
+
+#[derive(Default)]
+pub(crate) struct Capture {
+    pub(super) objects: FxHashMap<Origin, Captured>,
+    /// A child and its parent, by the child's number modulo [`FORKS`].
+    parents: FxHashMap<usize, (u32, u32)>,
+    bytes: usize,
+    descriptors: usize,
+}
+
+impl Capture {
+    pub fn forked(&mut self, pid: u32, parent: u32) {
+        if pid != parent {
+            self.parents.insert(pid as usize % FORKS, (pid, parent));
+        }
+    }
+
+    pub fn mapped(&mut self, mapping: &Mapping) {
+        let origin = Origin::of(mapping);
+        let captured = match (&origin, self.objects.get(&origin)) {
+            (Origin::File { path, .. }, None) => {
+                let elf = self
+                    .candidates(mapping, path)
+                    .filter_map(Elf::read)
+                    .find(|elf| match &mapping.file {
+                        FileId::BuildId(id) => elf.facts.build_id == Some(hex(id)),
+                        FileId::Inode { .. } => true,
+                    });
+                elf.and_then(|elf| self.keep(elf))
+            }
+            (
+                Origin::File {
+                    path,
+                    id: FileId::Inode { .. },
+                },
+                Some(Captured::Copy { facts, .. } | Captured::Open { facts, .. }),
+            ) => {
+                let elf = self.candidates(mapping, path).next().and_then(Elf::read);
+                elf.is_some_and(|elf| !facts.describe(&elf))
+                    .then_some(Captured::Ambiguous)
+            }
+            (&Origin::Anonymous { pid }, None) if self.descriptors < MAX_DESCRIPTORS => {
+                let map = PerfMap::foreign(pid);
+                self.descriptors += usize::from(map.is_some());
+                map.map(Captured::PerfMap)
+            }
+            _ => None,
+        };
+        if let Some(captured) = captured {
+            self.objects.insert(origin, captured);
+        }
+    }
+
+    /// Returns the files that may be the mapped one. Those with the wrong inode are left out.
+    fn candidates<'a>(
+        &'a self,
+        mapping: &'a Mapping,
+        path: &'a Path,
+    ) -> impl Iterator<Item = File> + 'a {
+        let (pid, start) = (mapping.pid, mapping.start);
+        let end = start.saturating_add(mapping.size);
+        let direct = [
+            format!("/proc/{pid}/map_files/{start:x}-{end:x}"),
+            format!("/proc/{pid}/exe"),
+        ];
+        // A process that has already exited most likely had the root of its parent.
+        let family = std::iter::successors(Some(pid), |&pid| {
+            let &(child, parent) = self.parents.get(&(pid as usize % FORKS))?;
+            (child == pid).then_some(parent)
+        });
+        let relative = path.strip_prefix("/").unwrap_or(path);
+        let rooted = family
+            .take(ANCESTORS)
+            .map(move |pid| Path::new(&format!("/proc/{pid}/root")).join(relative));
+        let paths = direct
+            .map(PathBuf::from)
+            .into_iter()
+            .chain(rooted)
+            .chain([path.into()]);
+        paths
+            .filter_map(|path| open_regular(&path))
+            .filter(|file| match mapping.file {
+                // Devices are not compared: on btrfs, `stat` and the records disagree about them.
+                FileId::Inode { inode, .. } => file
+                    .metadata()
+                    .is_ok_and(|metadata| metadata.ino() == inode),
+                FileId::BuildId(_) => true,
+            })
+    }
+
+    fn keep(&mut self, elf: Elf) -> Option<Captured> {
+        if elf.symbol_bytes <= MAX_COPY && self.bytes < MAX_COPIES {
+            let table = elf.symbols();
+            self.bytes += table.bytes() + OVERHEAD;
+            Some(Captured::Copy {
+                facts: elf.facts,
+                has_symtab: elf.has_symtab,
+                table,
+            })
+        } else if self.descriptors < MAX_DESCRIPTORS {
+            self.descriptors += 1;
+            Some(Captured::Open {
+                facts: elf.facts,
+                file: elf.file,
+            })
+        } else {
+            None
+        }
+    }
+}

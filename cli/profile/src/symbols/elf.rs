@@ -1,0 +1,287 @@
+//! Reads from an ELF file what naming its addresses needs.
+
+use std::fs::{self, File};
+use std::io::{Cursor, Read, Seek};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::Path;
+
+use object::elf::{self, FileHeader32, FileHeader64};
+use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable, Sym};
+use object::{FileKind, LittleEndian, ReadCache, ReadRef};
+use serde::{Deserialize, Serialize};
+
+use super::plt;
+use super::table::{Entry, Table};
+use crate::escape::hex;
+
+pub(super) const LE: LittleEndian = LittleEndian;
+
+/// A loaded part of a file.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Segment {
+    pub offset: u64,
+    pub size: u64,
+    pub address: u64,
+}
+
+/// The name and the CRC-32 of a separate debug file.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct DebugLink {
+    pub name: String,
+    pub crc: u32,
+}
+
+/// The size and the modification time of a file, which stand in for a missing build ID.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Stamp(u64, i64, i64);
+
+impl Stamp {
+    pub fn of(metadata: &fs::Metadata) -> Stamp {
+        Stamp(metadata.len(), metadata.mtime(), metadata.mtime_nsec())
+    }
+}
+
+/// What identifies a file, and leads from its offsets to addresses and to its debug file.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Facts {
+    pub build_id: Option<String>,
+    pub stamp: Option<Stamp>,
+    pub debug_link: Option<DebugLink>,
+    pub segments: Vec<Segment>,
+}
+
+impl Facts {
+    /// Tells whether `elf` is the file that these facts were read from, or the same build.
+    pub fn describe(&self, elf: &Elf) -> bool {
+        match self.build_id {
+            Some(_) => self.build_id == elf.facts.build_id,
+            None => self.stamp == elf.facts.stamp,
+        }
+    }
+}
+
+pub(super) struct Elf {
+    pub facts: Facts,
+    /// It has `.symtab`, and so names for all its functions.
+    pub has_symtab: bool,
+    pub has_dwarf: bool,
+    /// About the memory that its symbols take.
+    pub symbol_bytes: u64,
+    pub file: File,
+}
+
+/// Opens `path` if it is a regular file. Paths come from other processes, and opening a device or a
+/// FIFO could block or have effects.
+pub(super) fn open_regular(path: &Path) -> Option<File> {
+    fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
+    let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
+    let file = File::options()
+        .read(true)
+        .custom_flags(flags)
+        .open(path)
+        .ok()?;
+    file.metadata().ok()?.is_file().then_some(file)
+}
+
+impl Elf {
+    pub fn open(path: &Path) -> Option<Elf> {
+        Elf::read(open_regular(path)?)
+    }
+
+    pub fn read(file: File) -> Option<Elf> {
+        let Contents {
+            mut facts,
+            has_symtab,
+            has_dwarf,
+            symbol_bytes,
+            ..
+        } = parse(&file, false)?;
+        facts.stamp = Some(Stamp::of(&file.metadata().ok()?));
+        Some(Elf {
+            facts,
+            has_symtab,
+            has_dwarf,
+            symbol_bytes,
+            file,
+        })
+    }
+
+    pub fn symbols(&self) -> Table {
+        parse(&self.file, true)
+            .map(|contents| contents.table)
+            .unwrap_or_default()
+    }
+}
+
+/// Reads an image that is in memory.
+pub(super) fn from_bytes(image: &[u8]) -> Option<(Facts, Table)> {
+    parse(Cursor::new(image), true).map(|contents| (contents.facts, contents.table))
+}
+
+#[derive(Default)]
+struct Contents {
+    facts: Facts,
+    has_symtab: bool,
+    has_dwarf: bool,
+    symbol_bytes: u64,
+    table: Table,
+}
+
+fn parse(source: impl Read + Seek, with_symbols: bool) -> Option<Contents> {
+    let data = &ReadCache::new(source);
+    match FileKind::parse(data).ok()? {
+        FileKind::Elf64 => parse_as::<FileHeader64<LittleEndian>>(data, with_symbols),
+        FileKind::Elf32 => parse_as::<FileHeader32<LittleEndian>>(data, with_symbols),
+        _ => None,
+    }
+}
+
+fn parse_as<'a, H: FileHeader<Endian = LittleEndian>>(
+    data: impl ReadRef<'a>,
+    with_symbols: bool,
+) -> Option<Contents> {
+    let header = H::parse(data).ok()?;
+    let mut contents = Contents::default();
+    for segment in header.program_headers(header.endian().ok()?, data).ok()? {
+        if segment.p_type(LE) == elf::PT_LOAD {
+            let (offset, size) = segment.file_range(LE);
+            let address = segment.p_vaddr(LE).into();
+            contents.facts.segments.push(Segment {
+                offset,
+                size,
+                address,
+            });
+        } else if let Ok(Some(notes)) = segment.notes(LE, data) {
+            contents.facts.build_id = contents.facts.build_id.or_else(|| build_id(notes));
+        }
+    }
+
+    // A file without usable section headers still runs, and its debug file may be found.
+    let Ok(sections) = header.sections(LE, data) else {
+        return Some(contents);
+    };
+    let names = header
+        .shstrndx(LE, data)
+        .ok()
+        .and_then(|index| sections.iter().nth(index as usize));
+    let names = names
+        .and_then(|names| names.data(LE, data).ok())
+        .unwrap_or_default();
+    let mut symbols = None;
+    let mut stubs = Vec::new();
+    for section in sections.iter() {
+        let name = names
+            .get(section.sh_name(LE) as usize..)
+            .unwrap_or_default();
+        match (
+            section.sh_type(LE),
+            name.split(|&byte| byte == 0).next().unwrap_or_default(),
+        ) {
+            (elf::SHT_NOBITS, _) => {}
+            (elf::SHT_SYMTAB, _) => symbols = Some(section),
+            (elf::SHT_DYNSYM, _) => symbols = symbols.or(Some(section)),
+            // In a debug file, the program headers may point at nothing.
+            (elf::SHT_NOTE, _) if contents.facts.build_id.is_none() => {
+                contents.facts.build_id = section.notes(LE, data).ok().flatten().and_then(build_id);
+            }
+            (_, b".debug_info" | b".zdebug_info") => contents.has_dwarf = true,
+            (_, b".gnu_debuglink") => {
+                contents.facts.debug_link = section.data(LE, data).ok().and_then(debug_link);
+            }
+            (_, b".plt" | b".plt.sec") => stubs.push(section),
+            _ => {}
+        }
+    }
+
+    if let Some(symbols) = symbols {
+        let Ok(strings) = sections.section(symbols.link(LE)) else {
+            return Some(contents);
+        };
+        contents.has_symtab = symbols.sh_type(LE) == elf::SHT_SYMTAB;
+        contents.symbol_bytes = symbols
+            .sh_size(LE)
+            .into()
+            .saturating_add(strings.sh_size(LE).into());
+        if with_symbols {
+            let entries = functions(
+                &sections,
+                symbols.data_as_array(LE, data).ok()?,
+                contents.has_symtab,
+            );
+            contents.table = Table::new(entries, without_versions(strings.data(LE, data).ok()?));
+            plt::name_stubs(
+                header.e_machine(LE),
+                &sections,
+                &stubs,
+                data,
+                &mut contents.table,
+            );
+        }
+    }
+    Some(contents)
+}
+
+fn functions<'a, H: FileHeader<Endian = LittleEndian>>(
+    sections: &SectionTable<'a, H, impl ReadRef<'a>>,
+    symbols: &[H::Sym],
+    all_are_listed: bool,
+) -> Vec<Entry> {
+    let entry = |symbol: &H::Sym| {
+        let section = sections.iter().nth(symbol.st_shndx(LE).into())?;
+        let (start, size): (u64, u64) = (symbol.st_value(LE).into(), symbol.st_size(LE).into());
+        let global = symbol.st_bind() != elf::STB_LOCAL;
+        let is_function = match symbol.st_type() {
+            elf::STT_FUNC | elf::STT_GNU_IFUNC => true,
+            // Assembly often leaves out the type. Local labels without a size, aarch64's `$x`
+            // among them, are not functions.
+            elf::STT_NOTYPE => global || size > 0,
+            _ => false,
+        };
+        if !is_function || section.sh_flags(LE).into() & u64::from(elf::SHF_EXECINSTR) == 0 {
+            return None;
+        }
+        let end = match size {
+            // Where local symbols were stripped, what follows may be some other function.
+            0 if !all_are_listed => start.saturating_add(1),
+            0 => section
+                .sh_addr(LE)
+                .into()
+                .saturating_add(section.sh_size(LE).into()),
+            _ => start.saturating_add(size),
+        };
+        Some(Entry {
+            start,
+            end,
+            name: symbol.st_name(LE),
+            open_ended: size == 0,
+            global,
+        })
+    };
+    symbols.iter().filter_map(entry).collect()
+}
+
+/// Copies a string table, and ends each name before a version such as `@@GLIBC_2.34`.
+fn without_versions(strings: &[u8]) -> Vec<u8> {
+    strings
+        .iter()
+        .map(|&byte| if byte == b'@' { 0 } else { byte })
+        .collect()
+}
+
+fn build_id<H: FileHeader<Endian = LittleEndian>>(
+    notes: object::read::elf::NoteIterator<'_, H>,
+) -> Option<String> {
+    let mut notes = notes.map_while(Result::ok);
+    let note = notes
+        .find(|note| note.name() == elf::ELF_NOTE_GNU && note.n_type(LE) == elf::NT_GNU_BUILD_ID)?;
+    Some(hex(note.desc())).filter(|id| !id.is_empty())
+}
+
+fn debug_link(section: &[u8]) -> Option<DebugLink> {
+    let (name, crc) = section.split_last_chunk()?;
+    let name = std::str::from_utf8(name.split(|&byte| byte == 0).next()?).ok()?;
+    Some(DebugLink {
+        name: name.into(),
+        crc: u32::from_le_bytes(*crc),
+    })
+}

@@ -1,0 +1,118 @@
+//! Looks for an object's file and its debug file, and accepts only the very same build.
+
+use std::fs::File;
+use std::io::{self, Seek};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::debuginfod::Debuginfod;
+use super::elf::{Elf, Facts};
+use crate::recording::side_band::FileId;
+
+const SYSTEM_DEBUG_DIR: &str = "/usr/lib/debug";
+
+/// Where names may come from, beside the recording.
+pub(crate) struct Search {
+    /// This is the boot that was recorded, so its kernel, inodes and process numbers apply.
+    pub same_boot: bool,
+    /// When the recording ended, in seconds since 1970.
+    pub ended: i64,
+    /// Folders with programs, libraries or debug files.
+    pub folders: Vec<PathBuf>,
+    pub debuginfod: Option<Debuginfod>,
+}
+
+impl Search {
+    /// Returns the search for what runs on this machine now. It uses no network.
+    pub fn here() -> Search {
+        Search {
+            same_boot: true,
+            ended: i64::MAX,
+            folders: Vec::new(),
+            debuginfod: None,
+        }
+    }
+
+    /// Finds the file that was mapped as `path`.
+    pub(super) fn mapped_file(&self, path: &Path, id: &FileId, facts: &Facts) -> Option<Elf> {
+        let is_same = |elf: &Elf| match *id {
+            FileId::Inode { inode, .. } if facts.stamp.is_none() => {
+                elf.file.metadata().is_ok_and(|metadata| {
+                    self.same_boot && metadata.ino() == inode && metadata.ctime() <= self.ended
+                })
+            }
+            _ => facts.describe(elf),
+        };
+        let name = path.file_name()?;
+        let copies = self
+            .folders
+            .iter()
+            .flat_map(|folder| [under(folder, path), folder.join(name)]);
+        // A file with symbols is worth more than a stripped one of the same build.
+        let found = copies
+            .chain([path.into()])
+            .filter_map(|path| Elf::open(&path))
+            .filter(is_same);
+        found.min_by_key(|elf| (!elf.has_dwarf, !elf.has_symtab))
+    }
+
+    /// Finds the separate debug file of the file that was mapped as `path`.
+    pub(super) fn debug_file(&self, path: &Path, facts: &Facts) -> Option<Elf> {
+        let linked = || self.by_debug_link(path, facts);
+        let Some(id) = &facts.build_id else {
+            return linked();
+        };
+        self.by_build_id(id)
+            .or_else(linked)
+            .or_else(|| self.download(id))
+    }
+
+    pub(super) fn by_build_id(&self, id: &str) -> Option<Elf> {
+        let (first, rest) = id.split_at_checked(2)?;
+        let paths = self
+            .roots()
+            .map(|root| root.join(format!(".build-id/{first}/{rest}.debug")));
+        paths
+            .filter_map(|path| Elf::open(&path))
+            .find(|elf| elf.facts.build_id.as_deref() == Some(id))
+    }
+
+    pub(super) fn download(&self, id: &str) -> Option<Elf> {
+        self.debuginfod.as_ref()?.debug_file(id)
+    }
+
+    fn by_debug_link(&self, path: &Path, facts: &Facts) -> Option<Elf> {
+        let link = facts.debug_link.as_ref()?;
+        let name = Path::new(&link.name).file_name()?;
+        let beside = path.parent()?;
+        let elsewhere = self
+            .roots()
+            .flat_map(|root| [under(root, beside), root.into()]);
+        let folders = [beside.into(), beside.join(".debug")]
+            .into_iter()
+            .chain(elsewhere);
+        let mut files = folders.filter_map(|folder: PathBuf| Elf::open(&folder.join(name)));
+        files.find(|elf| match &facts.build_id {
+            Some(_) => elf.facts.build_id == facts.build_id,
+            None => crc(&elf.file).is_ok_and(|crc| crc == link.crc),
+        })
+    }
+
+    fn roots(&self) -> impl Iterator<Item = &Path> {
+        self.folders
+            .iter()
+            .map(PathBuf::as_path)
+            .chain([Path::new(SYSTEM_DEBUG_DIR)])
+    }
+}
+
+fn under(root: &Path, path: &Path) -> PathBuf {
+    root.join(path.strip_prefix("/").unwrap_or(path))
+}
+
+fn crc(mut file: &File) -> io::Result<u32> {
+    let mut sum = flate2::CrcWriter::new(io::sink());
+    file.rewind()?;
+    io::copy(&mut file, &mut sum)?;
+    Ok(sum.crc().sum())
+}
