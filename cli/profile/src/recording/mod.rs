@@ -17,5 +17,4 @@ pub use hits::{Fault, Summary};
 pub(crate) use layout::EventInfo;
 pub(crate) use reader::Recording;
 pub(crate) use replay::{Losses, Sample, Visitor};
-pub(crate) use tasks::Space;
 pub use writer::{Event, Writer};

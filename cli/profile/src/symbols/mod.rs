@@ -171,6 +171,13 @@ impl Symbols {
         }
     }
 
+    /// Tells whether any call of [`Symbols::scopes`] has found debug information.
+    pub fn has_dwarf(&self) -> bool {
+        self.loaded
+            .values()
+            .any(|names| matches!(names.dwarf, Some(Some(_))))
+    }
+
     /// Returns the build ID of an object in which something was looked up.
     pub fn build_id(&self, object: ObjectId) -> Option<&str> {
         self.loaded.get(&object)?.facts.build_id.as_deref()

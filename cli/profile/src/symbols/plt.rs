@@ -13,6 +13,9 @@ use super::table::Table;
 
 const STUB_SIZE: u64 = 16;
 
+/// Given code and its address, returns the slot that it jumps through if it is a stub.
+type Decoder = fn(&[u8], u64) -> Option<u64>;
+
 pub(super) fn name_stubs<'a, H: FileHeader<Endian = LittleEndian>, R: ReadRef<'a>>(
     machine: u16,
     sections: &SectionTable<'a, H, R>,
@@ -26,7 +29,7 @@ pub(super) fn name_stubs<'a, H: FileHeader<Endian = LittleEndian>, R: ReadRef<'a
     for section in stubs {
         let code = section.data(LE, data).unwrap_or_default();
         let base: u64 = section.sh_addr(LE).into();
-        let (step, slot_of): (_, fn(&[u8], u64) -> Option<u64>) = match machine {
+        let (step, slot_of): (_, Decoder) = match machine {
             elf::EM_X86_64 => (STUB_SIZE as usize, x86_64_slot),
             elf::EM_AARCH64 => (4, aarch64_slot),
             _ => return,

@@ -1,0 +1,106 @@
+//! One JSON object a line for each sample.
+
+use std::io::Write;
+
+use anyhow::Result;
+
+use super::frames::Frame;
+use super::samples::Samples;
+use crate::escape::is_active;
+use crate::symbols::Scope;
+
+pub(super) fn write(samples: &mut Samples, out: &mut impl Write) -> Result<()> {
+    let events = samples.recording.description.events.iter();
+    let events: Vec<_> = events.map(|event| string(Some(&event.name))).collect();
+    // By frame, the members that are the same in every sample.
+    let mut members = Vec::new();
+    samples.for_each(|sample, stack, frames| {
+        members.extend(frames.list[members.len()..].iter().map(frame_members));
+        let head = sample.head;
+        write!(
+            out,
+            r#"{{"pid":{},"tid":{},"comm":{},"time":{},"cpu":{},"event":{},"weight":{},"cookie":"#,
+            head.pid as i32,
+            head.tid as i32,
+            string(Some(sample.comm)),
+            head.time,
+            head.cpu as u32,
+            events[sample.event],
+            sample.weight,
+        )?;
+        match sample.cookie {
+            Some(cookie) => write!(out, r#""{cookie:#x}""#)?,
+            None => out.write_all(b"null")?,
+        }
+        write!(out, r#","end":"{}","kernel":["#, sample.user.end.name())?;
+
+        let (kernel, user) = stack.split_at(sample.kernel.len());
+        let comma = |index| if index == 0 { "" } else { "," };
+        for (index, (&id, ip)) in kernel.iter().zip(sample.kernel).enumerate() {
+            write!(
+                out,
+                r#"{}{{"ip":"{:#x}",{}}}"#,
+                comma(index),
+                ip.get(),
+                members[id as usize]
+            )?;
+        }
+        out.write_all(br#"],"user":["#)?;
+        for (index, (&id, ip)) in user.iter().zip(sample.user.addresses).enumerate() {
+            write!(
+                out,
+                r#"{}{{"ip":"{:#x}",{}"#,
+                comma(index),
+                ip.get(),
+                members[id as usize]
+            )?;
+            match sample.user.source(index).name() {
+                Some(source) => write!(out, r#","source":"{source}"}}"#)?,
+                None => out.write_all(br#","source":null}"#)?,
+            }
+        }
+        out.write_all(b"]}\n")
+    })?;
+    Ok(())
+}
+
+fn frame_members(frame: &Frame) -> String {
+    let mut members = format!(
+        r#"{},"file":{}"#,
+        scope_members(&frame.own),
+        string(frame.file.as_deref())
+    );
+    if !frame.inlined.is_empty() {
+        let scopes: Vec<_> = frame
+            .inlined
+            .iter()
+            .map(|scope| format!("{{{}}}", scope_members(scope)))
+            .collect();
+        members += &format!(r#","inlined":[{}]"#, scopes.join(","));
+    }
+    members
+}
+
+fn scope_members(scope: &Scope) -> String {
+    let mut members = format!(r#""symbol":{}"#, string(scope.function.as_deref()));
+    if let (Some(file), Some(line)) = (&scope.source_file, scope.line) {
+        members += &format!(r#","source_file":{},"line":{line}"#, string(Some(file)));
+    }
+    members
+}
+
+/// Returns a JSON string, in which also those control characters are escaped that JSON allows.
+fn string(text: Option<&str>) -> String {
+    let json = serde_json::Value::from(text).to_string();
+    if !json.contains(is_active) {
+        return json;
+    }
+    let escape = |c| {
+        if is_active(c) {
+            format!("\\u{:04x}", u32::from(c))
+        } else {
+            c.into()
+        }
+    };
+    json.chars().map(escape).collect()
+}

@@ -1,0 +1,183 @@
+//! The samples that a report is about: filtered, and with their frames looked up.
+
+use std::io::{self, IsTerminal};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::args::{matches_any, Args, Format};
+use super::frames::{FrameId, Frames};
+use crate::recording::{EventInfo, Losses, Recording, Sample, Visitor};
+use crate::symbols::{boot_id, Capture, Debuginfod, Objects, Search, Symbols};
+
+/// Work that is done sooner shows no progress.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+pub(super) struct Samples<'a> {
+    pub args: &'a Args,
+    pub recording: Recording,
+    /// The indices of the events to report. Only text and JSON get more than one.
+    pub events: Vec<usize>,
+    pub frames: Frames<'a>,
+    shows_progress: bool,
+}
+
+impl<'a> Samples<'a> {
+    pub fn new(
+        args: &'a Args,
+        mut recording: Recording,
+        events: Vec<usize>,
+        at_terminal: bool,
+    ) -> Self {
+        let search = Search {
+            same_boot: recording.description.boot_id == boot_id(),
+            ended: recording.modified(),
+            folders: args.debug_dir.clone(),
+            debuginfod: Debuginfod::from_env(),
+        };
+        let saved = recording
+            .trailer
+            .as_mut()
+            .map(|trailer| std::mem::take(&mut trailer.objects));
+        let symbols = Symbols::new(search, Capture::default(), saved.unwrap_or_default());
+        // JSON is printed while the work goes on, and the two would mix.
+        let shows_progress =
+            io::stderr().is_terminal() && !(at_terminal && args.format == Format::Json);
+        Samples {
+            args,
+            recording,
+            events,
+            frames: Frames::new(args, symbols),
+            shows_progress,
+        }
+    }
+
+    /// Returns the event of a format that shows only one.
+    pub fn event(&self) -> &EventInfo {
+        &self.recording.description.events[self.events[0]]
+    }
+
+    /// Calls `each` with every sample that passes the filters, and its frames, innermost first.
+    pub fn for_each(
+        &mut self,
+        each: impl FnMut(&Sample, &[FrameId], &Frames) -> io::Result<()>,
+    ) -> Result<Objects> {
+        let mut filter = Filter {
+            args: self.args,
+            events: &self.events,
+            frames: &mut self.frames,
+            each,
+            stack: Vec::new(),
+            seen: 0,
+            kept: 0,
+            progress: self.shows_progress.then(|| Progress {
+                due: Instant::now() + PATIENCE,
+                shown: false,
+            }),
+        };
+        let replayed = self.recording.replay(&mut filter);
+        let Filter {
+            seen,
+            kept,
+            progress,
+            ..
+        } = filter;
+        drop(progress);
+        let (objects, losses) = replayed.map_err(|error| match error.is::<io::Error>() {
+            true => error,
+            false => self.args.about_input(&error),
+        })?;
+
+        warn_of(losses);
+        if seen == 0 {
+            eprintln!(
+                "sframe: the recording has no samples; record for longer, or with a higher -F"
+            );
+        } else if kept == 0 {
+            eprintln!("sframe: none of the {seen} samples passes the filters");
+        }
+        if kept > 0 && (self.args.inline || self.args.lines) && !self.frames.symbols.has_dwarf() {
+            eprintln!("sframe: no debug information was found; build with -g, or use --debug-dir or DEBUGINFOD_URLS");
+        }
+        Ok(objects)
+    }
+}
+
+fn warn_of(losses: Losses) {
+    if losses.samples > 0 {
+        eprintln!(
+            "sframe: the recorder lost {} samples, which this report lacks",
+            losses.samples
+        );
+    }
+    if losses.side_band > 0 {
+        eprintln!(
+            "sframe: the recorder lost {} records of tasks and mappings, so names and off-CPU times may be wrong",
+            losses.side_band
+        );
+    }
+}
+
+struct Filter<'a, 'b, F> {
+    args: &'a Args,
+    events: &'a [usize],
+    frames: &'a mut Frames<'b>,
+    each: F,
+    stack: Vec<FrameId>,
+    seen: u64,
+    kept: u64,
+    progress: Option<Progress>,
+}
+
+impl<F: FnMut(&Sample, &[FrameId], &Frames) -> io::Result<()>> Visitor for Filter<'_, '_, F> {
+    fn sample(&mut self, sample: &Sample) -> Result<()> {
+        let Args {
+            pid,
+            tid,
+            comm,
+            symbol,
+            ..
+        } = self.args;
+        self.seen += 1;
+        let passes = self.events.contains(&sample.event)
+            && (pid.is_empty() || pid.contains(&sample.head.pid))
+            && (tid.is_empty() || tid.contains(&sample.head.tid))
+            && (comm.is_empty() || matches_any(comm, sample.comm));
+        if !passes {
+            return Ok(());
+        }
+        self.frames.resolve(sample, &mut self.stack);
+        if symbol.is_empty() || self.stack.iter().any(|&id| self.frames[id].wanted) {
+            self.kept += 1;
+            (self.each)(sample, &self.stack, self.frames)?;
+        }
+        Ok(())
+    }
+
+    fn progress(&mut self, fraction: f64) {
+        let now = Instant::now();
+        if let Some(progress) = self
+            .progress
+            .as_mut()
+            .filter(|progress| progress.due <= now)
+        {
+            eprint!("\rsframe: reading the recording, {:.0}%", fraction * 100.0);
+            progress.due = now + PATIENCE / 5;
+            progress.shown = true;
+        }
+    }
+}
+
+/// A line on the terminal, which is wiped in the end.
+struct Progress {
+    due: Instant,
+    shown: bool,
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        if self.shown {
+            eprint!("\r\x1b[K");
+        }
+    }
+}

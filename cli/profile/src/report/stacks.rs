@@ -1,0 +1,60 @@
+//! Sums up the samples that have the same stack.
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+
+use super::labels::{Detail, Labels};
+use super::samples::Samples;
+use crate::recording::EventInfo;
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Total {
+    pub samples: u64,
+    pub weight: u64,
+}
+
+impl Total {
+    /// Returns the samples, or the microseconds of an off-CPU event.
+    pub fn count(self, event: &EventInfo) -> u64 {
+        if event.off_cpu {
+            self.weight.saturating_add(500) / 1000
+        } else {
+            self.samples
+        }
+    }
+
+    pub fn add(&mut self, weight: u64) {
+        self.samples += 1;
+        self.weight = self.weight.saturating_add(weight);
+    }
+}
+
+/// Totals by a sequence of numbers, such as the labels of a stack.
+#[derive(Default)]
+pub(super) struct Stacks(FxHashMap<Box<[u32]>, Total>);
+
+impl Stacks {
+    /// Sums up all samples by their labels.
+    pub fn collect<'a>(samples: &mut Samples<'a>, detail: Detail) -> Result<(Stacks, Labels<'a>)> {
+        let mut stacks = Stacks::default();
+        let mut labels = Labels::new(samples.args, detail);
+        let mut path = Vec::new();
+        samples.for_each(|sample, stack, frames| {
+            labels.path(sample, stack, frames, &mut path);
+            stacks.add(&path, sample.weight);
+            Ok(())
+        })?;
+        Ok((stacks, labels))
+    }
+
+    pub fn add(&mut self, path: &[u32], weight: u64) {
+        match self.0.get_mut(path) {
+            Some(total) => total.add(weight),
+            None => self.0.entry(path.into()).or_default().add(weight),
+        }
+    }
+
+    pub fn into_vec(self) -> Vec<(Box<[u32]>, Total)> {
+        self.0.into_iter().collect()
+    }
+}

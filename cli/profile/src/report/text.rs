@@ -1,0 +1,140 @@
+//! A call tree for people to read.
+
+use std::env;
+use std::io::{self, Write};
+
+use anyhow::Result;
+use sframe_unwind::stack::End;
+
+use super::args::View;
+use super::frames::Kind;
+use super::labels::{Detail, Label, Labels};
+use super::samples::Samples;
+use super::stacks::{Stacks, Total};
+use super::tree::{self, Row};
+use crate::printable;
+use crate::recording::EventInfo;
+
+/// A share from this percentage on is highlighted.
+const HOT: f64 = 5.0;
+
+/// The samples of one event.
+#[derive(Default)]
+struct Section {
+    stacks: Stacks,
+    total: Total,
+    with_user_stack: u64,
+    complete: u64,
+}
+
+pub(super) fn write(samples: &mut Samples, at_terminal: bool, out: &mut impl Write) -> Result<()> {
+    let args = samples.args;
+    let mut sections: Vec<_> = samples
+        .recording
+        .description
+        .events
+        .iter()
+        .map(|_| Section::default())
+        .collect();
+    let mut labels = Labels::new(args, Detail::Kinds);
+    let mut path = Vec::new();
+    samples.for_each(|sample, stack, frames| {
+        let section = &mut sections[sample.event];
+        labels.path(sample, stack, frames, &mut path);
+        section.stacks.add(&path, sample.weight);
+        section.total.add(sample.weight);
+        section.with_user_stack += u64::from(sample.user.end != End::NoUserStack);
+        section.complete += u64::from(sample.user.end == End::Complete);
+        Ok(())
+    })?;
+
+    let colour = at_terminal
+        && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+        && env::var_os("TERM").is_none_or(|value| value != "dumb");
+    let mut page = Page { out, colour };
+    for (number, &event) in samples.events.iter().enumerate() {
+        let section = std::mem::take(&mut sections[event]);
+        if number > 0 {
+            writeln!(page.out)?;
+        }
+        page.paint(
+            "1",
+            &heading(&samples.recording.description.events[event], &section),
+        )?;
+        writeln!(page.out)?;
+
+        let whole = section.total.weight as f64;
+        let least = ((whole * args.threshold / 100.0).ceil() as u64).max(1);
+        let rows = tree::rows(section.stacks.into_vec(), &labels, args.view, least);
+        if !rows.is_empty() {
+            let arrangement = match args.view {
+                View::Callees => ", then what it calls",
+                View::Callers => ", then what calls it",
+                View::Flat => "",
+            };
+            writeln!(page.out, "\n  Total    Self  Function{arrangement}")?;
+        }
+        for (index, row) in rows.iter().enumerate() {
+            if index > 0 && row.is_root {
+                writeln!(page.out)?;
+            }
+            page.row(row, &labels[row.label], whole)?;
+        }
+    }
+    Ok(())
+}
+
+fn heading(event: &EventInfo, section: &Section) -> String {
+    let Total { samples, weight } = section.total;
+    let plural = if samples == 1 { "" } else { "s" };
+    let mut heading = format!("{}: {samples} sample{plural}", printable(&event.name));
+    let seconds = weight as f64 / 1e9;
+    if event.off_cpu {
+        heading += &format!(", {seconds:.3} s off the CPU");
+    } else if event.clock {
+        heading += &format!(", {seconds:.3} s on the CPU");
+    } else {
+        heading += &format!(", {weight} events");
+    }
+    // Rounded down, so that 100% means all.
+    if let Some(share) = (section.complete * 1000).checked_div(section.with_user_stack) {
+        heading += &format!(", {}.{}% of user stacks complete", share / 10, share % 10);
+    }
+    heading
+}
+
+struct Page<'a, W> {
+    out: &'a mut W,
+    colour: bool,
+}
+
+impl<W: Write> Page<'_, W> {
+    fn row(&mut self, row: &Row, label: &Label, whole: f64) -> io::Result<()> {
+        let percent = |weight| weight as f64 / whole * 100.0;
+        write!(self.out, "{:6.1}% ", percent(row.total))?;
+        match percent(row.own) {
+            0.0 => write!(self.out, "{:7}", "")?,
+            own => self.paint(if own >= HOT { "1;31" } else { "" }, &format!("{own:6.1}%"))?,
+        }
+        write!(self.out, "  {}", row.branches)?;
+        let (style, mark) = match label.kind {
+            Kind::User => ("", ""),
+            Kind::Kernel => ("34", " [kernel]"),
+            Kind::Guessed => ("35", " [guessed]"),
+            Kind::Inlined => ("36", " [inlined]"),
+            Kind::CutOff => ("31", ""),
+            Kind::Thread => ("1", ""),
+        };
+        self.paint(style, &format!("{}{mark}", label.text))?;
+        writeln!(self.out)
+    }
+
+    /// Writes `text` in a style given as the parameters of a terminal's SGR sequence.
+    fn paint(&mut self, style: &str, text: &str) -> io::Result<()> {
+        if self.colour && !style.is_empty() {
+            write!(self.out, "\x1b[{style}m{text}\x1b[0m")
+        } else {
+            self.out.write_all(text.as_bytes())
+        }
+    }
+}
