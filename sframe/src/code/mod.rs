@@ -1,0 +1,121 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+
+//! Reads machine code, for the few places that no table describes.
+
+pub(super) mod aarch64;
+pub(super) mod scan;
+pub(super) mod x86_64;
+mod x86_64_decode;
+
+use super::arch::Arch;
+use super::stack::End;
+use super::walk::Memory;
+use core::ops::Range;
+
+/// The instructions of one executable mapping of a process.
+pub(super) struct Instructions<'a, M> {
+    pub(super) memory: &'a mut M,
+    pub(super) mapping: Range<u64>,
+}
+
+impl<M: Memory> Instructions<'_, M> {
+    /// The eight bytes at `address`. Those that are outside the mapping or unreadable are zero,
+    /// which starts no sequence that is looked for.
+    pub(super) fn word(&mut self, address: u64) -> Result<u64, End> {
+        let start = address.min(self.mapping.end.saturating_sub(8));
+        if !self.mapping.contains(&address) || start < self.mapping.start {
+            return Ok(0);
+        }
+        match self.memory.read(start) {
+            Ok(word) => Ok(word.wrapping_shr((address.wrapping_sub(start) as u32) << 3)),
+            Err(end) if end.needs_sleep() => Err(end),
+            Err(_) => Ok(0),
+        }
+    }
+
+    /// The sixteen bytes at `address`.
+    fn bytes(&mut self, address: u64) -> Result<[u8; 16], End> {
+        let (low, high) = (self.word(address)?, self.word(address.wrapping_add(8))?);
+        Ok((u128::from(high) << 64 | u128::from(low)).to_le_bytes())
+    }
+
+    /// Whether `pc` is at the start of the code that calls `rt_sigreturn`, or, if `pc` is not a
+    /// return address, anywhere in it or just after it.
+    pub(super) fn is_signal_return(
+        &mut self,
+        arch: Arch,
+        pc: u64,
+        exact: bool,
+    ) -> Result<bool, End> {
+        let distances: &[u64] = match (arch, exact) {
+            (_, false) => &[0],
+            (Arch::X86_64, true) => &[0, 5, 7, 9],
+            (Arch::Aarch64, true) => &[0, 4, 8],
+        };
+        for &distance in distances {
+            let word = self.word(pc.wrapping_sub(distance))?;
+            let length = match arch {
+                Arch::X86_64 => x86_64::signal_return_size(word),
+                Arch::Aarch64 => (word == aarch64::SIGNAL_RETURN).then_some(8),
+            };
+            if length.is_some_and(|length| distance <= length) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Whether the return address `pc` is the one that Go puts at the bottom of a goroutine: the
+    /// second instruction of `runtime.goexit`, which is a call between two no-ops.
+    pub(super) fn is_goroutine_exit(&mut self, arch: Arch, pc: u64) -> Result<bool, End> {
+        Ok(match arch {
+            Arch::X86_64 => matches!(
+                self.word(pc.wrapping_sub(1))?.to_le_bytes(),
+                [0x90, 0xe8, _, _, _, _, 0x90, _]
+            ),
+            Arch::Aarch64 => aarch64::is_goroutine_exit(&self.bytes(pc.wrapping_sub(4))?),
+        })
+    }
+
+    /// Whether `pc` is in the few instructions of `clone` that parent and child share.
+    pub(super) fn follows_clone(&mut self, arch: Arch, pc: u64) -> Result<bool, End> {
+        let distances: &[u64] = match arch {
+            Arch::X86_64 => &[2, 5, 7],
+            Arch::Aarch64 => &[4, 8],
+        };
+        for &distance in distances {
+            let code = self.bytes(pc.wrapping_sub(distance))?;
+            if match arch {
+                Arch::X86_64 => x86_64::is_clone(&code),
+                Arch::Aarch64 => aarch64::is_clone(&code, distance),
+            } {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+/// Whether `code` starts as only the entry point of a process does.
+pub(super) fn starts_process(arch: Arch, code: &[u8]) -> bool {
+    match arch {
+        Arch::X86_64 => x86_64::starts_process(code),
+        Arch::Aarch64 => aarch64::starts_process(code),
+    }
+}
+
+/// The size of the entry code at the start of `code`, for want of an FDE.
+pub(super) fn entry_size(arch: Arch, code: &[u8]) -> usize {
+    match arch {
+        Arch::X86_64 => x86_64::entry_size(code),
+        Arch::Aarch64 => aarch64::entry_size(code),
+    }
+}
+
+/// Whether `code` is that which glibc's `makecontext` makes a fiber's function return to.
+pub(super) fn ends_fiber(arch: Arch, code: &[u8]) -> bool {
+    match arch {
+        Arch::X86_64 => x86_64::ends_fiber(code),
+        Arch::Aarch64 => aarch64::ends_fiber(code),
+    }
+}

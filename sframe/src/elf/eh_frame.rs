@@ -1,0 +1,161 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+
+//! Locates `.eh_frame`, which has no program header of its own.
+
+use super::super::bytes::Reader;
+use super::super::eh_frame::Index;
+use super::super::{limits, Error};
+use super::{read, Extent, File, Layout, PF_W, PT_LOAD};
+
+const SECTION_HEADER_SIZE: u16 = 64;
+const SHF_ALLOC: u64 = 2;
+const SHT_PROGBITS: u32 = 1;
+const SHT_X86_64_UNWIND: u32 = 0x7000_0001;
+
+/// Where a file's `.eh_frame` is.
+pub(in super::super) struct EhFrame {
+    /// The section, perhaps with whatever follows it in its segment.
+    pub(in super::super) section: Extent,
+    /// `.eh_frame_hdr`, if it lists the FDEs.
+    pub(in super::super) index: Option<Extent>,
+}
+
+struct Section {
+    name: u32,
+    kind: u32,
+    flags: u64,
+    extent: Extent,
+}
+
+impl Section {
+    fn parse(bytes: &[u8]) -> Option<Self> {
+        let mut reader = Reader::new(bytes);
+        let (name, kind, flags) = (reader.u32()?, reader.u32()?, reader.u64()?);
+        let (address, offset, size) = (reader.u64()?, reader.u64()?, reader.u64()?);
+        Some(Self {
+            name,
+            kind,
+            flags,
+            extent: Extent {
+                address,
+                offset,
+                size,
+            },
+        })
+    }
+}
+
+impl Layout {
+    /// Looks in `.eh_frame_hdr`, then in the section headers, and with neither in the data itself.
+    pub(in super::super) fn eh_frame(
+        &self,
+        file: &mut impl File,
+    ) -> Result<Option<EhFrame>, Error> {
+        let indexed = match self.eh_frame_by_index(file) {
+            Ok(Some(found)) if found.index.is_some() => return Ok(Some(found)),
+            Err(error) if error.is_transient() => return Err(error),
+            other => other,
+        };
+        let section = match self.eh_frame_by_name(file) {
+            Ok(section) if self.section_headers.count != 0 => section,
+            Err(error) if error.is_transient() => return Err(error),
+            _ if self.eh_frame_hdr.size == 0 => self.eh_frame_by_contents(file)?,
+            _ => None,
+        };
+        section.map_or(indexed, |section| {
+            Ok(Some(EhFrame {
+                section,
+                index: None,
+            }))
+        })
+    }
+
+    fn eh_frame_by_index(&self, file: &mut impl File) -> Result<Option<EhFrame>, Error> {
+        if self.eh_frame_hdr.size == 0 {
+            return Ok(None);
+        }
+        let mut header = [0; Index::MAX_HEADER_SIZE];
+        let header = self.eh_frame_hdr.peek(file, &mut header)?;
+        let index = Index::parse(header, self.eh_frame_hdr.address)?;
+        let mut section = None;
+        self.program_headers.segments(file, |segment| {
+            if segment.kind == PT_LOAD {
+                section = section.or(segment.extent.starting_at(index.section_address()));
+            }
+        })?;
+        Ok(Some(EhFrame {
+            section: section.ok_or(Error::BadElfHeaders)?,
+            index: index.size().map(|size| self.eh_frame_hdr.first(size)),
+        }))
+    }
+
+    fn section(&self, file: &mut impl File, number: u16) -> Result<Section, Error> {
+        let headers = self.section_headers;
+        if headers.entry_size != SECTION_HEADER_SIZE || number >= headers.count {
+            return Err(Error::BadElfHeaders);
+        }
+        let place = u64::from(number).wrapping_mul(SECTION_HEADER_SIZE.into());
+        let mut bytes = [0; SECTION_HEADER_SIZE as usize];
+        read(file, headers.offset.saturating_add(place), &mut bytes)?;
+        Section::parse(&bytes).ok_or(Error::BadElfHeaders)
+    }
+
+    fn eh_frame_by_name(&self, file: &mut impl File) -> Result<Option<Extent>, Error> {
+        const NAME: [u8; 10] = *b".eh_frame\0";
+        let names = self.section(file, self.section_names)?.extent;
+        let names = Extent {
+            address: 0,
+            ..names
+        };
+        for number in 0..self.section_headers.count.min(limits::SECTION_HEADERS) {
+            let section = self.section(file, number)?;
+            let loaded = section.flags & SHF_ALLOC != 0
+                && matches!(section.kind, SHT_PROGBITS | SHT_X86_64_UNWIND);
+            if let Some(name) = names.starting_at(section.name.into()).filter(|_| loaded) {
+                if name.peek(file, &mut [0; NAME.len()])? == NAME {
+                    return Ok(Some(section.extent));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Searches the last read-only segment, where linkers put the section, for its first CIE.
+    fn eh_frame_by_contents(&self, file: &mut impl File) -> Result<Option<Extent>, Error> {
+        const WINDOW: usize = 512;
+        const STRIDE: u64 = 448;
+        let mut rest = None;
+        self.program_headers.segments(file, |segment| {
+            if segment.kind == PT_LOAD && segment.flags & PF_W == 0 {
+                rest = Some(segment.extent.first(limits::SEARCH_BYTES));
+            }
+        })?;
+        let mut window = [0; WINDOW];
+        // The section is aligned to at least four bytes.
+        let mut address = rest.map_or(0, |extent| extent.address.wrapping_add(3) & !3);
+        while let Some(extent) = rest.and_then(|extent| extent.starting_at(address)) {
+            file.checkpoint()?;
+            let bytes = extent.peek(file, &mut window)?;
+            let mut places = (0..STRIDE / 4).map(|word| word << 2);
+            if let Some(at) =
+                places.find(|&at| starts_eh_frame(Reader::at(bytes, at as usize).rest()))
+            {
+                return Ok(extent.starting_at(address.wrapping_add(at)));
+            }
+            let Some(next) = address.checked_add(STRIDE) else {
+                break;
+            };
+            address = next;
+        }
+        Ok(None)
+    }
+}
+
+/// Whether `bytes` start with a short version 1 CIE and then an FDE that points back to it.
+fn starts_eh_frame(bytes: &[u8]) -> bool {
+    let &[length @ 12..=52, 0, 0, 0, 0, 0, 0, 0, 1, b'z', ..] = bytes else {
+        return false;
+    };
+    let pointer = length.wrapping_add(8);
+    Reader::at(bytes, pointer.into()).u32() == Some(pointer.into())
+}

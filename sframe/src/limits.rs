@@ -1,0 +1,30 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+
+//! Bounds on what one file may cost. A sparse file can be of any size, so they are absolute.
+
+/// The size of `.sframe`, of `.eh_frame` and of its index.
+pub const SECTION_BYTES: u64 = 64 << 20;
+
+/// The rows of one source, after repeating rows are written out.
+pub const ROWS: usize = 8 << 20;
+
+/// The bytes of unwind data interpreted, counting again those that functions share.
+pub const WORK: u64 = 2 * SECTION_BYTES;
+
+/// The entries of a table's page index, beyond four for each row.
+pub const SPARE_PAGES: usize = 1 << 20;
+
+/// Executable segments. Code in any further ones has no rows.
+pub const TEXT_SEGMENTS: usize = 8;
+
+/// Program headers.
+pub const PROGRAM_HEADERS: u16 = 1024;
+
+/// The section headers searched for `.eh_frame`.
+pub const SECTION_HEADERS: u16 = 1024;
+
+/// The bytes searched for `.eh_frame` in a file where no header points to it.
+pub const SEARCH_BYTES: u64 = 16 << 20;
+
+/// The nesting of `DW_CFA_remember_state`.
+pub const REMEMBERED_STATES: usize = 8;

@@ -1,0 +1,75 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+
+//! Fallible allocation, which the kernel and user space each provide in their own way.
+
+use core::ops::DerefMut;
+
+/// An allocation failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OutOfMemory;
+
+/// A family of growable arrays.
+pub trait Allocator {
+    /// An array of `T`.
+    type Buffer<T: Copy>: Buffer<T>;
+}
+
+/// A growable array that reports a shortage of memory. The default one is empty.
+pub trait Buffer<T: Copy>: Default + DerefMut<Target = [T]> {
+    /// Makes room for exactly `additional` more elements.
+    fn try_reserve(&mut self, additional: usize) -> Result<(), OutOfMemory>;
+
+    /// Appends `value`, in amortized constant time.
+    fn try_push(&mut self, value: T) -> Result<(), OutOfMemory>;
+
+    /// Sets the length, filling any new places with `value`.
+    fn try_resize(&mut self, len: usize, value: T) -> Result<(), OutOfMemory>;
+
+    /// Drops all but the first `len` elements.
+    fn truncate(&mut self, len: usize);
+}
+
+/// Returns `len` copies of `value`, with no room to spare.
+pub(super) fn filled<A: Allocator, T: Copy>(
+    len: usize,
+    value: T,
+) -> Result<A::Buffer<T>, OutOfMemory> {
+    let mut buffer = A::Buffer::<T>::default();
+    buffer.try_reserve(len)?;
+    buffer.try_resize(len, value)?;
+    Ok(buffer)
+}
+
+/// The global allocator of user space.
+#[cfg(not(MODULE))]
+#[derive(Clone, Copy, Debug)]
+pub struct Heap;
+
+#[cfg(not(MODULE))]
+impl Allocator for Heap {
+    type Buffer<T: Copy> = alloc::vec::Vec<T>;
+}
+
+#[cfg(not(MODULE))]
+impl<T: Copy> Buffer<T> for alloc::vec::Vec<T> {
+    fn try_reserve(&mut self, additional: usize) -> Result<(), OutOfMemory> {
+        self.try_reserve_exact(additional).map_err(|_| OutOfMemory)
+    }
+
+    #[inline]
+    fn try_push(&mut self, value: T) -> Result<(), OutOfMemory> {
+        Self::try_reserve(self, 1).map_err(|_| OutOfMemory)?;
+        self.push(value);
+        Ok(())
+    }
+
+    fn try_resize(&mut self, len: usize, value: T) -> Result<(), OutOfMemory> {
+        Buffer::try_reserve(self, len.saturating_sub(self.len()))?;
+        self.resize(len, value);
+        Ok(())
+    }
+
+    fn truncate(&mut self, len: usize) {
+        Self::truncate(self, len);
+    }
+}

@@ -1,0 +1,196 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+
+//! Builds a table: compiles each source, reconciles them, corrects them and packs the result.
+
+use super::super::elf::{File, Layout};
+use super::super::stack::{Source, Sources};
+use super::super::storage::{filled, Allocator, Buffer};
+use super::super::{limits, Error};
+use super::compile::{count, Compiler};
+use super::intern::GAP;
+use super::spans::{merge, Span, CHECKPOINT_MASK};
+use super::{unit_shift, Action, Kind, Table, KEY_PADDING};
+use core::mem::size_of_val;
+
+impl<A: Allocator> Table<A> {
+    /// Compiles the sections of `file` that `sources` allows.
+    ///
+    /// Damage costs only the function or the section that has it, and shows in the statistics.
+    /// An error is either transient or the refusal of a file that is over a limit.
+    pub fn build(file: &mut impl File, layout: &Layout, sources: Sources) -> Result<Self, Error> {
+        let mut compiler = Compiler::<A, _>::new(file, layout)?;
+        let mut sframe = None;
+        if let Some(segment) = layout
+            .sframe()
+            .filter(|_| sources.contains(Sources::SFRAME))
+        {
+            let result = compiler.sframe(segment);
+            sframe = compiler.tolerate(result)?;
+        }
+        let mut eh_frame = None;
+        if sources.contains(Sources::EH_FRAME) {
+            let found = layout.eh_frame(compiler.file);
+            let result =
+                found.and_then(|found| found.map(|found| compiler.eh_frame(found)).transpose());
+            eh_frame = compiler.tolerate(result)?.flatten();
+        }
+        let mut spans = match (sframe, eh_frame) {
+            (Some(sframe), Some(eh_frame)) => compiler.reconcile(&sframe, &eh_frame)?,
+            (sframe, eh_frame) => sframe.or(eh_frame).unwrap_or_default(),
+        };
+        compiler.count_functions(&spans);
+        let result = compiler.patch(&mut spans);
+        compiler.tolerate(result)?;
+        compiler.pack(&mut spans)
+    }
+}
+
+/// Returns a copy with no room to spare.
+fn exact<A: Allocator, T: Copy>(values: &[T]) -> Result<A::Buffer<T>, Error> {
+    let mut copy = A::Buffer::<T>::default();
+    copy.try_reserve(values.len())?;
+    values.iter().try_for_each(|&value| copy.try_push(value))?;
+    Ok(copy)
+}
+
+impl<A: Allocator, F: File> Compiler<'_, A, F> {
+    /// SFrame comes first. But assemblers derive it from the directives that `.eh_frame` records
+    /// in full, and every release gets some of them wrong, so a disagreement is SFrame's fault.
+    /// Where the two agree, `.eh_frame` adds where the other callee-saved registers are.
+    fn reconcile(&mut self, sframe: &[Span], eh_frame: &[Span]) -> Result<A::Buffer<Span>, Error> {
+        let (rules, stats) = (&mut self.rules, &mut self.stats);
+        let mut overruled = false;
+        merge::<A>(self.file, [sframe, eh_frame], |[sframe, eh_frame]| {
+            overruled &= !sframe.first;
+            match (rules.action(sframe.rule), rules.action(eh_frame.rule)) {
+                (None, _) => Ok(eh_frame.rule),
+                (_, None | Some(Action::Unsupported)) => Ok(sframe.rule),
+                (ours, theirs) if ours == theirs => {
+                    Ok(rules.with_source(eh_frame.rule, Source::SFrame)?)
+                }
+                _ => {
+                    if !core::mem::replace(&mut overruled, true) {
+                        count(&mut stats.overruled_functions);
+                    }
+                    Ok(eh_frame.rule)
+                }
+            }
+        })
+    }
+
+    fn count_functions(&mut self, spans: &[Span]) {
+        for span in spans.iter().filter(|span| span.first) {
+            match self.rules.get(span.rule).source {
+                Source::SFrame => count(&mut self.stats.sframe_functions),
+                Source::EhFrame => count(&mut self.stats.eh_frame_functions),
+                _ => {}
+            }
+        }
+    }
+
+    /// Drops the spans that change nothing, and the rules that no span has. Returns the others.
+    fn compact(&mut self, spans: &mut A::Buffer<Span>) -> Result<A::Buffer<super::Packed>, Error> {
+        let mut numbers = filled::<A, u16>(self.rules.packed.values.len(), GAP)?;
+        let mut used = A::Buffer::default();
+        used.try_push(self.rules.get(GAP))?;
+        let (mut kept, mut previous) = (0, GAP);
+        for index in 0..spans.len() {
+            let Some(&span) = spans.get(index).filter(|span| span.rule != previous) else {
+                continue;
+            };
+            previous = span.rule;
+            let (Some(number), Some(place)) =
+                (numbers.get_mut(usize::from(span.rule)), spans.get_mut(kept))
+            else {
+                continue;
+            };
+            let rule = self.rules.get(span.rule);
+            if *number == GAP && span.rule != GAP {
+                *number = used.len() as u16;
+                used.try_push(rule)?;
+            }
+            if rule.kind == Kind::Unsupported {
+                count(&mut self.stats.inexpressible_rows);
+            }
+            *place = Span {
+                rule: *number,
+                ..span
+            };
+            kept = kept.wrapping_add(1);
+        }
+        spans.truncate(kept);
+        exact::<A, _>(&used)
+    }
+
+    #[inline(never)]
+    fn pack(mut self, spans: &mut A::Buffer<Span>) -> Result<Table<A>, Error> {
+        /// A table may have this many pages however few its rows are.
+        const SMALL_INDEX: usize = 256;
+        let rules = self.compact(spans)?;
+        let (arch, rows) = (self.layout.arch(), spans.len());
+        let unit_shift = unit_shift(arch);
+        let origin = spans.first().map_or(0, |span| span.start & !0x1ff);
+        // A row that starts inside a unit takes effect at the next.
+        let unit = |span: &Span| {
+            let offset = span.start.wrapping_sub(origin) as usize;
+            offset
+                .wrapping_add(unit_shift as usize)
+                .wrapping_shr(unit_shift)
+        };
+        let page_count = |bits| {
+            spans
+                .last()
+                .map_or(0, |last| unit(last).wrapping_shr(bits).wrapping_add(1))
+        };
+        // Take the smallest pages for which the index stays under a byte a row.
+        let page_bits = (4..8)
+            .find(|&bits| page_count(bits) <= SMALL_INDEX.max(rows >> 2))
+            .unwrap_or(8);
+        if page_count(page_bits) > limits::SPARE_PAGES.saturating_add(rows << 2) {
+            return Err(Error::TextTooLarge);
+        }
+
+        let mut pages = filled::<A, u32>(page_count(page_bits).wrapping_add(1), rows as u32)?;
+        let mut keys = filled::<A, u8>(rows.wrapping_add(KEY_PADDING), u8::MAX)?;
+        let mut rule_numbers = filled::<A, u16>(rows.wrapping_add(1), GAP)?;
+        let mut next_page = 0;
+        let places = keys.iter_mut().zip(rule_numbers.iter_mut().skip(1));
+        for (row, (span, (key, number))) in spans.iter().zip(places).enumerate() {
+            if row & CHECKPOINT_MASK == 0 {
+                self.file.checkpoint()?;
+            }
+            (*key, *number) = (unit(span) as u8, span.rule);
+            let end = unit(span).wrapping_shr(page_bits).wrapping_add(1);
+            pages
+                .get_mut(next_page..end)
+                .unwrap_or_default()
+                .fill(row as u32);
+            next_page = end;
+        }
+
+        let general_rules = exact::<A, _>(&self.rules.general.values)?;
+        let saves = exact::<A, _>(&self.rules.saves.values)?;
+        let sizes = [
+            size_of_val(&*pages),
+            size_of_val(&*keys),
+            size_of_val(&*rule_numbers),
+            size_of_val(&*rules),
+            size_of_val(&*general_rules),
+            size_of_val(&*saves),
+        ];
+        self.stats.rows = rows as u32;
+        self.stats.bytes = sizes.into_iter().fold(0, usize::saturating_add);
+        Ok(Table {
+            arch,
+            origin: self.base.wrapping_add(origin.into()),
+            page_shift: page_bits.wrapping_add(unit_shift),
+            pages,
+            keys,
+            rule_numbers,
+            rules,
+            general_rules,
+            saves,
+            stats: self.stats,
+        })
+    }
+}

@@ -1,0 +1,423 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+
+//! Turns each unwind section of a file into a list of spans.
+
+use super::super::arch::Arch;
+use super::super::elf::{EhFrame, Extent, File, Layout};
+use super::super::rule::{Cfa, Rule, Value};
+use super::super::stack::Source;
+use super::super::storage::{Allocator, Buffer};
+use super::super::{code::x86_64, eh_frame, limits, sframe, Error};
+use super::intern::{Rules, GAP};
+use super::spans::{push, Span};
+use super::{sort::sort, Action, Stats};
+
+/// The work between two checkpoints.
+const CHECKPOINT_WORK: u64 = 32 << 10;
+/// The work charged for a row of `.sframe`, for a repeated row and for finding an FDE.
+const STEP_WORK: usize = 4;
+
+/// A function to compile. These sort by address, so the largest of several at one is the last.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Place {
+    start: u32,
+    end: u32,
+    /// The index or the offset of its FDE.
+    descriptor: u32,
+}
+
+/// The state of one build.
+pub(super) struct Compiler<'a, A: Allocator, F> {
+    pub(super) file: &'a mut F,
+    pub(super) layout: &'a Layout,
+    /// The address that spans count from.
+    pub(super) base: u64,
+    pub(super) rules: Rules<A>,
+    pub(super) stats: Stats,
+    work: u64,
+    next_checkpoint: u64,
+}
+
+pub(super) fn count(counter: &mut u32) {
+    *counter = counter.saturating_add(1);
+}
+
+impl<'a, A: Allocator, F: File> Compiler<'a, A, F> {
+    pub(super) fn new(file: &'a mut F, layout: &'a Layout) -> Result<Self, Error> {
+        Ok(Self {
+            file,
+            layout,
+            base: layout.text_start() & !0xfff,
+            rules: Rules::new(layout.arch())?,
+            stats: Stats::default(),
+            work: 0,
+            next_checkpoint: 0,
+        })
+    }
+
+    #[inline]
+    pub(super) fn charge(&mut self, work: usize) -> Result<(), Error> {
+        self.work = self.work.saturating_add(work as u64);
+        if self.work >= self.next_checkpoint {
+            if self.work > limits::WORK {
+                return Err(Error::TooMuchWork);
+            }
+            self.next_checkpoint = self.work.wrapping_add(CHECKPOINT_WORK);
+            self.file.checkpoint()?;
+        }
+        Ok(())
+    }
+
+    /// Notes a fault that costs only part of the table. Any other error ends the build.
+    pub(super) fn tolerate<T>(&mut self, result: Result<T, Error>) -> Result<Option<T>, Error> {
+        match result {
+            Ok(value) => Ok(Some(value)),
+            Err(error) if error.is_transient() || error.is_limit() => Err(error),
+            Err(error) => {
+                self.stats.first_fault.get_or_insert(error);
+                Ok(None)
+            }
+        }
+    }
+
+    /// The same for a fault that costs one function. Returns whether there was none.
+    fn tolerate_function(&mut self, result: Result<(), Error>) -> Result<bool, Error> {
+        let sound = self.tolerate(result)?.is_some();
+        if !sound {
+            count(&mut self.stats.damaged_functions);
+        }
+        Ok(sound)
+    }
+
+    /// Adds a function to `places`, unless it is empty.
+    fn place(
+        &self,
+        places: &mut A::Buffer<Place>,
+        start: u64,
+        size: u64,
+        descriptor: u32,
+    ) -> Result<(), Error> {
+        if size == 0 {
+            return Ok(());
+        }
+        let text = self.layout.text_at(start).filter(|text| size <= text.size);
+        let start = text
+            .ok_or(Error::FunctionOutsideText)?
+            .address
+            .wrapping_sub(self.base);
+        let end = u32::try_from(start.saturating_add(size)).map_err(|_| Error::TextTooLarge)?;
+        Ok(places.try_push(Place {
+            start: start as u32,
+            end,
+            descriptor,
+        })?)
+    }
+
+    /// Sorts `places`, and lets `compile` append the spans of each. A function ends where the
+    /// next one starts, at the latest.
+    fn each_function(
+        &mut self,
+        places: &mut [Place],
+        mut compile: impl FnMut(&mut Self, Place, &mut A::Buffer<Span>) -> Result<(), Error>,
+    ) -> Result<A::Buffer<Span>, Error> {
+        sort(places, || self.file.checkpoint())?;
+        let mut spans = A::Buffer::<Span>::default();
+        let mut rest = &*places;
+        while let Some((&place, later)) = rest.split_first() {
+            rest = later;
+            let end = later
+                .first()
+                .map_or(place.end, |next| next.start.min(place.end));
+            if end == place.start {
+                continue;
+            }
+            push(
+                &mut spans,
+                Span {
+                    first: true,
+                    ..Span::gap(place.start)
+                },
+            )?;
+            let len = spans.len();
+            let result = compile(self, Place { end, ..place }, &mut spans);
+            if self.tolerate_function(result)? {
+                push(&mut spans, Span::gap(end))?;
+            } else {
+                spans.truncate(len);
+                push(&mut spans, Span::gap(place.start))?;
+            }
+        }
+        Ok(spans)
+    }
+
+    /// Compiles the section that `PT_GNU_SFRAME` points to.
+    #[inline(never)]
+    pub(super) fn sframe(&mut self, segment: Extent) -> Result<A::Buffer<Span>, Error> {
+        let header =
+            sframe::Header::parse(segment.peek(self.file, &mut [0; sframe::Header::SIZE])?)?;
+        if header.arch != self.layout.arch() {
+            return Err(Error::WrongArch);
+        } else if !header.is_sorted() {
+            return Err(Error::NotMerged);
+        }
+        let bytes = segment
+            .first(header.section_size(segment.size)?)
+            .load::<A>(self.file)?;
+        let section = sframe::Section::parse(&bytes, segment.address)?;
+        let mut places = A::Buffer::<Place>::default();
+        for index in 0..section.header().function_count {
+            self.charge(STEP_WORK)?;
+            let result = section.function(index).and_then(|function| {
+                self.place(&mut places, function.start, function.size.into(), index)
+            });
+            self.tolerate_function(result)?;
+        }
+        self.each_function(&mut places, |this, place, spans| {
+            this.sframe_function(
+                &section.function(place.descriptor)?,
+                header.version,
+                place,
+                spans,
+            )
+        })
+    }
+
+    fn sframe_function(
+        &mut self,
+        function: &sframe::Function<'_>,
+        version: u8,
+        place: Place,
+        spans: &mut A::Buffer<Span>,
+    ) -> Result<(), Error> {
+        if function.row_count == 0 && version == 3 {
+            let action = if function.signal {
+                Action::Signal
+            } else {
+                Action::Outermost
+            };
+            let rule = self.rules.number(&action, None, Source::SFrame)?;
+            return push(
+                spans,
+                Span {
+                    start: place.start,
+                    rule,
+                    first: true,
+                },
+            );
+        }
+        if function.row_count == 0 || self.misdescribed_plt(function, place, spans)? {
+            return Ok(());
+        }
+        let block_size = function.repeat_size.map_or(u32::MAX, u32::from);
+        let mut block = place.start;
+        while block < place.end {
+            let block_end = block.saturating_add(block_size).min(place.end);
+            push(spans, Span::gap(block))?;
+            for row in function.rows() {
+                self.charge(STEP_WORK)?;
+                let row = row?;
+                let start = block.saturating_add(row.offset);
+                if start < block_end {
+                    let action = Action::new(self.layout.arch(), row.rule, function.signal);
+                    let rule = self.rules.number(&action, None, Source::SFrame)?;
+                    push(
+                        spans,
+                        Span {
+                            start,
+                            rule,
+                            first: false,
+                        },
+                    )?;
+                }
+            }
+            block = block_end;
+        }
+        Ok(())
+    }
+
+    /// GNU ld gives `.plt.got` a frame that it does not have, and ld 2.40 gives the PLTs of
+    /// `-z ibtplt` the rows of others. If `function` is one of these, appends the right rows.
+    fn misdescribed_plt(
+        &mut self,
+        function: &sframe::Function<'_>,
+        place: Place,
+        spans: &mut A::Buffer<Span>,
+    ) -> Result<bool, Error> {
+        const SP: u8 = Arch::X86_64.sp();
+        let frame = |offset| Rule::new(SP, offset, Value::AtCfa(-8), Value::Same);
+        if self.layout.arch() != Arch::X86_64 || function.row_count > 2 {
+            return Ok(false);
+        }
+        let mut rows = function.rows().flatten().map(|row| (row.offset, row.rule));
+        let rows = (rows.next(), rows.next());
+        let (repeats, starts_pushed) = (
+            function.repeat_size.is_some(),
+            rows.0 == Some((0, frame(16))),
+        );
+        let suspect = match rows.1 {
+            None => repeats && starts_pushed,
+            Some(second) if repeats => second == (11, frame(16)),
+            Some(second) => starts_pushed && second == (6, frame(24)),
+        };
+        let Some(text) = self.layout.text_at(function.start).filter(|_| suspect) else {
+            return Ok(false);
+        };
+        let mut code = [0; 16];
+        let cfa = match x86_64::plt_entry(text.peek(self.file, &mut code)?) {
+            Some(x86_64::PltEntry::Jump) => frame(8).cfa,
+            Some(x86_64::PltEntry::PushFirst) => Cfa::Plt {
+                offset: 8,
+                pushed_at: 9,
+            },
+            None => return Ok(false),
+        };
+        let mut end = place.end;
+        if !repeats {
+            // This FDE also runs past the end of its section.
+            end = place.start;
+            while let Some(entry) = self.layout.text_at(self.base.wrapping_add(end.into())) {
+                self.charge(code.len())?;
+                if end >= place.end
+                    || x86_64::plt_entry(entry.peek(self.file, &mut code)?).is_none()
+                {
+                    break;
+                }
+                end = end.saturating_add(16).min(place.end);
+            }
+        }
+        self.plt(
+            Rule { cfa, ..frame(8) },
+            place.start,
+            end,
+            Source::SFrame,
+            spans,
+        )?;
+        push(spans, Span::gap(end))?;
+        count(&mut self.stats.overruled_functions);
+        Ok(true)
+    }
+
+    /// Writes out a rule that may depend on the address.
+    #[cold]
+    fn plt(
+        &mut self,
+        rule: Rule,
+        start: u32,
+        end: u32,
+        source: Source,
+        spans: &mut A::Buffer<Span>,
+    ) -> Result<(), Error> {
+        let mut last = (None, GAP);
+        for start in start..end {
+            self.charge(1)?;
+            let rule = rule.at(start.into());
+            if last.0 != Some(rule.cfa) {
+                let action = Action::new(self.layout.arch(), rule, false);
+                last = (
+                    Some(rule.cfa),
+                    self.rules
+                        .number(&action, Some(&Default::default()), source)?,
+                );
+                push(
+                    spans,
+                    Span {
+                        start,
+                        rule: last.1,
+                        first: false,
+                    },
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Compiles `.eh_frame`.
+    #[inline(never)]
+    pub(super) fn eh_frame(&mut self, found: EhFrame) -> Result<A::Buffer<Span>, Error> {
+        let mut extent = found.section;
+        let mut index_bytes = A::Buffer::<u8>::default();
+        let mut index = None;
+        if let Some(index_extent) = found.index {
+            index_bytes = index_extent.load::<A>(self.file)?;
+            let parsed = eh_frame::Index::parse(&index_bytes, index_extent.address)?;
+            let last = parsed
+                .function_offsets()
+                .filter(|&offset| offset < extent.size)
+                .max();
+            if let Some(last) =
+                last.and_then(|last| extent.starting_at(extent.address.wrapping_add(last)))
+            {
+                let mut length = [0; 4];
+                last.peek(self.file, &mut length)?;
+                let size = u64::from(u32::from_le_bytes(length)).wrapping_add(4);
+                extent = extent.first(extent.size.wrapping_sub(last.size).saturating_add(size));
+            }
+            index = Some(parsed);
+        }
+        let bytes = extent.load::<A>(self.file)?;
+        let section = eh_frame::Section::new(self.layout.arch(), &bytes, extent.address);
+        let mut places = A::Buffer::<Place>::default();
+        let mut cie = None;
+        let mut add = |offset: Result<usize, Error>| {
+            self.charge(STEP_WORK)?;
+            let result = offset
+                .and_then(|offset| section.function_with(offset, &mut cie))
+                .and_then(|function| {
+                    self.place(
+                        &mut places,
+                        function.start,
+                        function.size,
+                        function.offset as u32,
+                    )
+                });
+            self.tolerate_function(result).map(drop)
+        };
+        match index {
+            Some(index) => index
+                .function_offsets()
+                .try_for_each(|offset| add(Ok(offset as usize)))?,
+            None => section.function_offsets().try_for_each(add)?,
+        }
+        drop(index_bytes);
+        self.each_function(&mut places, |this, place, spans| {
+            this.eh_frame_function(
+                &section.function_with(place.descriptor as usize, &mut cie)?,
+                place,
+                spans,
+            )
+        })
+    }
+
+    fn eh_frame_function(
+        &mut self,
+        function: &eh_frame::Function<'_>,
+        place: Place,
+        spans: &mut A::Buffer<Span>,
+    ) -> Result<(), Error> {
+        self.charge(function.work())?;
+        for row in &mut function.rows() {
+            let row = row?;
+            let start = row.start.wrapping_sub(self.base) as u32;
+            if start >= place.end {
+                break;
+            } else if let Cfa::Plt { .. } = row.rule.cfa {
+                let end = place.end.min(row.end.wrapping_sub(self.base) as u32);
+                self.plt(row.rule, start, end, Source::EhFrame, spans)?;
+            } else {
+                let action = Action::new(self.layout.arch(), row.rule, function.signal);
+                let rule = self
+                    .rules
+                    .number(&action, Some(&row.saved), Source::EhFrame)?;
+                push(
+                    spans,
+                    Span {
+                        start,
+                        rule,
+                        first: false,
+                    },
+                )?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,198 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+
+//! Walks a user stack, given its registers, its memory and the tables of its code.
+//!
+//! A wrong frame is worse than a short stack: whatever is not known ends the walk with a reason.
+
+mod frame;
+mod ordinary;
+mod step;
+
+use self::frame::{Position, Stop, Walker};
+use super::arch::Arch;
+use super::stack::{End, Source, Sources};
+use super::table::View;
+
+/// The registers of the innermost frame.
+#[derive(Clone, Debug)]
+pub struct Registers {
+    arch: Arch,
+    pc: u64,
+    general: [u64; 32],
+    pac_mask: u64,
+}
+
+impl Registers {
+    /// Takes the general registers by DWARF number, SP included.
+    #[inline]
+    pub const fn new(arch: Arch, pc: u64, general: [u64; 32]) -> Self {
+        let pac_mask = match arch {
+            Arch::X86_64 => 0,
+            Arch::Aarch64 => 0xffff << 48,
+        };
+        Self {
+            arch,
+            pc,
+            general,
+            pac_mask,
+        }
+    }
+
+    /// Sets the bits of an aarch64 return address that may hold a pointer-authentication code.
+    /// By default those are the top 16.
+    #[inline]
+    pub const fn with_pac_mask(mut self, mask: u64) -> Self {
+        self.pac_mask = mask;
+        self
+    }
+}
+
+/// The memory of the process: its stacks, and for code without rows its instructions.
+pub trait Memory {
+    /// Reads the word at `address`, which may have any alignment.
+    ///
+    /// The error is [`End::BadStack`] if the memory cannot be read at all.
+    fn read(&mut self, address: u64) -> Result<u64, End>;
+}
+
+/// An executable mapping.
+#[derive(Clone, Copy, Debug)]
+pub struct Text<'a> {
+    /// The first address.
+    pub start: u64,
+    /// The address after the last.
+    pub end: u64,
+    /// What was added to the link-time addresses of the table.
+    pub bias: u64,
+    /// The rows of the mapped file, if there is one.
+    pub table: View<'a>,
+    /// The mapping is the vDSO.
+    pub vdso: bool,
+}
+
+/// What is mapped at an address.
+#[derive(Clone, Copy, Debug)]
+pub enum Code<'a> {
+    /// Ordinary code.
+    Text(Text<'a>),
+    /// Data, or nothing.
+    NotExecutable,
+    /// The kernel's page for uprobes: displaced instructions and the uretprobe trampoline.
+    ProbeArea,
+}
+
+/// The executable mappings of the process.
+pub trait CodeMap {
+    /// Tells what is mapped at `address`. An error ends the walk.
+    fn find(&mut self, address: u64) -> Result<Code<'_>, End>;
+
+    /// The return address that a uretprobe replaced, in the frame whose caller has this SP.
+    fn probed_return(&mut self, _sp: u64) -> Option<u64> {
+        None
+    }
+}
+
+/// The frames found so far.
+struct Trace<'a> {
+    addresses: &'a mut [u64],
+    sources: &'a mut [u8],
+    len: usize,
+}
+
+impl Trace<'_> {
+    /// Adds a frame without a source, and returns the place for that.
+    fn push(&mut self, address: u64) -> Result<&mut u8, End> {
+        let (place, source) = self
+            .addresses
+            .get_mut(self.len)
+            .zip(self.sources.get_mut(self.len))
+            .ok_or(End::Depth)?;
+        (*place, *source) = (address, Source::None as u8);
+        self.len = self.len.wrapping_add(1);
+        Ok(source)
+    }
+}
+
+/// Walks the stack, and returns the number of frames and why there are no more.
+///
+/// `addresses` gets the PC and then the return addresses, and `frame_sources` the [`Source`] of
+/// the rule that was applied at each. The shorter of the two is the limit on depth. The tables in
+/// `code` are used as they are, so they should have been built for the same `sources`.
+#[inline]
+pub fn walk(
+    registers: &Registers,
+    sources: Sources,
+    memory: &mut impl Memory,
+    code: &mut impl CodeMap,
+    addresses: &mut [u64],
+    frame_sources: &mut [u8],
+) -> (usize, End) {
+    let mut trace = Trace {
+        addresses,
+        sources: frame_sources,
+        len: 0,
+    };
+    let mut walker = Walker::new(registers, sources, memory);
+    loop {
+        match walker.through_mapping(code, &mut trace) {
+            Ok(()) => {}
+            Err(Stop::End(end)) => return (trace.len, end),
+            Err(Stop::NeedsRegisters) => {
+                trace.len = 0;
+                walker.restart_with_registers();
+            }
+        }
+    }
+}
+
+impl<M: Memory> Walker<'_, M> {
+    /// Finds the mapping of the current frame, and walks until a frame is outside it.
+    #[inline]
+    fn through_mapping(
+        &mut self,
+        code: &mut impl CodeMap,
+        trace: &mut Trace<'_>,
+    ) -> Result<(), Stop> {
+        // The uretprobe trampoline starts its page, so the byte before it tells nothing.
+        if self.position == Position::Called && self.pc & 0xfff == 0 {
+            match code.find(self.pc) {
+                Ok(Code::ProbeArea) => self.undo_probe(code)?,
+                Err(End::Busy) => return Err(End::Busy.into()),
+                _ => {}
+            }
+        }
+        let end = match code.find(self.lookup_address()) {
+            Ok(Code::Text(text)) => loop {
+                let stays = self.can_take_ordinary_steps() && self.ordinary_steps(&text, trace)?;
+                if stays || !self.can_take_ordinary_steps() {
+                    self.step(&text, trace.push(self.pc)?)?;
+                }
+                if !(text.start..text.end.wrapping_sub(1)).contains(&self.lookup_address()) {
+                    return Ok(());
+                }
+            },
+            Ok(Code::ProbeArea) if self.position == Position::Called => {
+                return Ok(self.undo_probe(code)?)
+            }
+            Ok(Code::ProbeArea) => End::Unsupported,
+            Ok(Code::NotExecutable) if self.position == Position::Innermost => End::NoRule,
+            Ok(Code::NotExecutable) => End::BadStack,
+            Err(end) => end,
+        };
+        // A missing table at least shows that the address is in a file's code.
+        if self.position == Position::Innermost || end == End::NoTable {
+            trace.push(self.pc)?;
+        }
+        Err(end.into())
+    }
+
+    #[cold]
+    fn undo_probe(&mut self, code: &mut impl CodeMap) -> Result<(), End> {
+        let first_time = self.last_probe_sp.replace(self.sp) != Some(self.sp);
+        let address = (self.sp_known && first_time)
+            .then(|| code.probed_return(self.sp))
+            .flatten();
+        self.pc = address.ok_or(End::Unsupported)? & !self.registers.pac_mask;
+        Ok(())
+    }
+}

@@ -1,0 +1,191 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+
+//! One step from any kind of frame: chooses among the table, known code and the frame pointer.
+
+use super::super::arch::Arch;
+use super::super::code::scan::{scan, Start};
+use super::super::code::Instructions;
+use super::super::rule::{Cfa, Rule, Value};
+use super::super::stack::{End, Source, Sources};
+use super::super::table::{Action, Entry, Saves};
+use super::frame::{Position, Stop, Walker};
+use super::{Memory, Text};
+
+/// How many instructions a scan may read. Stubs and start files need few, and other code without
+/// tables has frame pointers to fall back on. The vDSO's functions are longer, and have neither.
+const SCAN_BUDGET: u32 = 64;
+const VDSO_SCAN_BUDGET: u32 = 1024;
+
+impl<M: Memory> Walker<'_, M> {
+    fn instructions(&mut self, text: &Text<'_>) -> Instructions<'_, M> {
+        Instructions {
+            memory: self.memory,
+            mapping: text.start..text.end,
+        }
+    }
+
+    /// Moves to the next frame, and stores in `source` what the current one was unwound by.
+    #[inline(never)]
+    pub(super) fn step(&mut self, text: &Text<'_>, source: &mut u8) -> Result<(), Stop> {
+        let place = self
+            .lookup_address()
+            .wrapping_sub(text.bias)
+            .wrapping_sub(text.table.origin());
+        let found = text
+            .table
+            .find(self.arch(), place)
+            .and_then(|packed| Some((packed, text.table.unpack(packed)?)));
+        let Some((
+            packed,
+            Entry {
+                action,
+                source: section,
+            },
+        )) = found
+        else {
+            return self.step_without_rule(text, source);
+        };
+        *source = section as u8;
+        match action {
+            Action::Outermost => Err(End::Complete.into()),
+            Action::Unsupported => Err(End::Unsupported.into()),
+            Action::Signal => {
+                *source = Source::Signal as u8;
+                self.leave_signal_frame()
+            }
+            Action::Step(rule) | Action::Resume(rule) => {
+                let from_fp = matches!(rule.cfa, Cfa::Register { register, .. } if register == self.arch().fp());
+                if !self.sp_known && !from_fp {
+                    return self.guess(text, source);
+                }
+                if rule.ra == Value::Same && self.is_new_thread(text)? {
+                    return Err(End::Complete.into());
+                }
+                let switch = self.context_switch(&rule)?;
+                self.apply(
+                    switch.as_ref().unwrap_or(&rule),
+                    text.table.saves(packed),
+                    packed.ra_offset.into(),
+                )?;
+                if matches!(action, Action::Resume(_)) {
+                    *source = Source::Signal as u8;
+                }
+                if switch.is_some() || matches!(action, Action::Resume(_)) {
+                    self.position = Position::Resumed;
+                }
+                Ok(())
+            }
+        }
+    }
+
+    /// `longjmp` and `setcontext` describe the context that they are about to jump to as their
+    /// caller, with its buffer as the CFA. For such a rule, returns the one to follow.
+    fn context_switch(&self, rule: &Rule) -> Result<Option<Rule>, End> {
+        const X30_IN_UCONTEXT: Value = Value::AtCfa(424);
+        let arch = self.arch();
+        match (arch, rule.cfa) {
+            (Arch::X86_64, Cfa::Register { register, .. }) => {
+                let in_buffer =
+                    register != arch.sp() && register != arch.fp() && rule.sp != Value::Same;
+                Ok((in_buffer && self.has_all_registers()).then_some(*rule))
+            }
+            // On aarch64 glibc leaves SP out, and `longjmp` has it only in a scrambled form.
+            (Arch::Aarch64, Cfa::Register { register: 0, .. }) if rule.sp == Value::Same => {
+                match rule.ra {
+                    X30_IN_UCONTEXT => Ok(Some(Rule {
+                        sp: Value::AtCfa(432),
+                        ra: Value::AtCfa(440),
+                        ..*rule
+                    })),
+                    _ => Err(End::Unsupported),
+                }
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// Whether this is the child in `clone`, before it has branched away from its parent's code.
+    #[inline]
+    fn is_new_thread(&mut self, text: &Text<'_>) -> Result<bool, Stop> {
+        const CLONE: u64 = 220;
+        const CLONE3: u64 = 435;
+        let (arch, pc) = (self.arch(), self.pc);
+        Ok(self.has_all_registers()
+            && (arch == Arch::X86_64 || matches!(self.register(8)?, CLONE | CLONE3))
+            && self.register(0)? == 0
+            && self.instructions(text).follows_clone(arch, pc)?)
+    }
+
+    #[inline(never)]
+    fn step_without_rule(&mut self, text: &Text<'_>, source: &mut u8) -> Result<(), Stop> {
+        let (arch, pc, exact) = (self.arch(), self.pc, self.has_all_registers());
+        if self.instructions(text).is_signal_return(arch, pc, exact)? {
+            *source = Source::Signal as u8;
+            return self.leave_signal_frame();
+        }
+        if self.is_new_thread(text)? {
+            return Err(End::Complete.into());
+        }
+        match self.scan(text)? {
+            Some(rule) => {
+                *source = Source::FramePointer as u8;
+                self.apply(&rule, &Saves::UNKNOWN, 0)
+            }
+            None => self.guess(text, source),
+        }
+    }
+
+    /// Reads the code for a better guess than the frame pointer gives. A walk by frame pointers
+    /// alone is there to be compared with, so it gets no such help.
+    fn scan(&mut self, text: &Text<'_>) -> Result<Option<Rule>, Stop> {
+        let (arch, pc, exact) = (self.arch(), self.pc, self.has_all_registers());
+        if !self.sources.contains(Sources::FP) || self.sources == Sources::FP || !self.sp_known {
+            return Ok(None);
+        }
+        if !exact && !text.vdso {
+            // At a call, an x86-64 frame record tells all there is to know.
+            let Some(left) = self
+                .outer_scans_left
+                .checked_sub(1)
+                .filter(|_| arch == Arch::Aarch64)
+            else {
+                return Ok(None);
+            };
+            self.outer_scans_left = left;
+        }
+        let start = Start {
+            pc,
+            after_call: !exact,
+            fp_on_top: arch == Arch::X86_64
+                && exact
+                && self.memory.read(self.sp)? == self.register(arch.fp())?,
+            budget: if text.vdso {
+                VDSO_SCAN_BUDGET
+            } else {
+                SCAN_BUDGET
+            },
+        };
+        Ok(scan(arch, &mut self.instructions(text), start)?)
+    }
+
+    /// Trusts the frame pointer, if that is allowed.
+    fn guess(&mut self, text: &Text<'_>, source: &mut u8) -> Result<(), Stop> {
+        let (arch, pc) = (self.arch(), self.pc);
+        *source = Source::None as u8;
+        if !self.sources.contains(Sources::FP) {
+            return Err(End::NoRule.into());
+        }
+        let fp = self.register(arch.fp())?;
+        if fp == 0 {
+            let outermost = self.instructions(text).is_goroutine_exit(arch, pc)?;
+            return Err(if outermost {
+                End::Complete
+            } else {
+                End::NoRule
+            }
+            .into());
+        }
+        *source = Source::FramePointer as u8;
+        Ok(self.follow_frame_pointer(fp)?)
+    }
+}
