@@ -16,6 +16,7 @@
 //! }
 //! ```
 
+pub mod device;
 pub mod ktap;
 pub mod module;
 pub mod process;

@@ -1,0 +1,159 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! The single-step oracle: at each instruction of a program, the module's stack must agree with
+//! the calls and returns that the program was seen to make.
+
+mod cpu;
+mod places;
+mod reference;
+mod shadow;
+mod space;
+mod tally;
+mod tracer;
+
+use std::collections::BTreeMap;
+use std::process::ExitCode;
+use std::sync::{Mutex, PoisonError};
+use std::{env, fs};
+
+use anyhow::{ensure, Result};
+use nix::sched::{sched_getcpu, sched_setaffinity, CpuSet};
+use nix::unistd::Pid;
+use sframe_unwind::stack::Source;
+use sframe_unwind_tests::ktap::{self, Case};
+use sframe_unwind_tests::{diag, full, workload};
+
+use tally::{Tally, Verdict};
+use tracer::Start;
+
+/// A build in `workloads/oracle`, and how much of it to step through.
+struct Program {
+    name: &'static str,
+    /// Where the long form begins. The short form always skips the dynamic linker's start, except
+    /// for the first program.
+    start: Start,
+    /// The argument of the short form. The long form gives `all`.
+    short: &'static str,
+}
+
+/// Declares `PROGRAMS`, and `CASES` with a case for each and one for their sum.
+macro_rules! programs {
+    ($($name:ident: $start:ident, $short:literal;)*) => {
+        const PROGRAMS: &[Program] = &[
+            $(Program { name: stringify!($name), start: Start::$start, short: $short },)*
+        ];
+        const CASES: &[Case] = &[
+            $((stringify!($name), || no_wrong_frame(stringify!($name))),)*
+            ("totals", totals),
+        ];
+    };
+}
+
+programs! {
+    c_gcc_o2_sframe: DynamicLinker, "all";
+    c_gcc_o0_sframe: Program, "calls";
+    c_gcc_o2_hardened: Program, "calls";
+    c_gcc_o2_static: Program, "calls";
+    c_gcc_o2_mold: Program, "calls";
+    c_clang_o0: Program, "calls";
+    c_clang_o2_lld: DynamicLinker, "calls";
+    cxx_gcc_o2_sframe: Program, "all";
+    cxx_gcc_o0: Program, "calls";
+    cxx_clang_o0: Program, "calls";
+    cxx_clang_o2: Program, "calls";
+    rust_o0: Program, "calls";
+    rust_o2: Program, "calls";
+    openssl: Program, "all";
+}
+
+fn main() -> ExitCode {
+    let arguments: Vec<_> = env::args().skip(1).collect();
+    match arguments.split_first() {
+        Some((first, command)) if first == tracer::TRACE_ME && !command.is_empty() => {
+            eprintln!("cannot run {}: {}", command[0], tracer::trace_me(command));
+            ExitCode::FAILURE
+        }
+        _ => ktap::main(CASES),
+    }
+}
+
+/// Steps through a program, unless an earlier case has.
+fn tally(name: &'static str) -> Result<Tally> {
+    static DONE: Mutex<BTreeMap<&str, Tally>> = Mutex::new(BTreeMap::new());
+    let mut done = DONE.lock().unwrap_or_else(PoisonError::into_inner);
+    for (index, program) in PROGRAMS.iter().enumerate() {
+        if program.name != name || done.contains_key(name) {
+            continue;
+        }
+        // Tracer and tracee take turns, which is quickest on one CPU.
+        let mut cpus = CpuSet::new();
+        cpus.set(sched_getcpu()?)?;
+        sched_setaffinity(Pid::from_raw(0), &cpus)?;
+
+        let start = if full() || index == 0 {
+            program.start
+        } else {
+            Start::Program
+        };
+        let part = if full() { "all" } else { program.short };
+        let path = workload(&format!("oracle/{name}"));
+        done.insert(name, tracer::trace(&[&path, part], start)?);
+    }
+    Ok(done[name].clone())
+}
+
+fn no_wrong_frame(name: &'static str) -> Result<()> {
+    let tally = tally(name)?;
+    let (total, complete) = (tally.all.total(), tally.all.get(Verdict::Complete));
+    diag!("{total} instructions, {complete} with a complete stack");
+    tally.print_findings(Verdict::Wrong);
+    let wrong = tally.all.get(Verdict::Wrong);
+    ensure!(wrong == 0, "{wrong} stacks have a wrong frame");
+    // A compiler that does not find mold in the folder it is given uses its usual linker.
+    let file = fs::read(workload(&format!("oracle/{name}")))?;
+    let is_molds = file.windows(5).any(|text| text == b"mold ");
+    ensure!(is_molds || !name.ends_with("_mold"), "mold did not link it");
+    ensure!(complete >= 500, "too few stacks are complete");
+    ensure!(
+        !name.ends_with("_sframe") || tally.sources.contains(&Source::SFrame),
+        "SFrame was never used"
+    );
+    Ok(())
+}
+
+fn totals() -> Result<()> {
+    let mut sum = Tally::default();
+    for program in PROGRAMS {
+        sum.merge(&tally(program.name)?);
+    }
+    sum.print_places();
+    sum.print_findings(Verdict::Incomplete);
+    sum.print_findings(Verdict::TableFault);
+    let complete = sum.all.get(Verdict::Complete);
+    let judged = sum.all.total() - sum.all.get(Verdict::TableFault);
+    diag!(
+        "complete: {:.3}% of all, {:.3}% without the table faults",
+        100.0 * complete as f64 / sum.all.total() as f64,
+        100.0 * complete as f64 / judged as f64
+    );
+
+    ensure!(
+        sum.all.get(Verdict::Wrong) == 0,
+        "some stacks have a wrong frame"
+    );
+    for (place, _) in places::PLACES {
+        let counts = sum.places.get(place).copied().unwrap_or_default();
+        ensure!(
+            counts.total() > 0,
+            "no instruction was in the hard place `{place}`"
+        );
+        ensure!(
+            counts.get(Verdict::Complete) * 10 >= counts.total() * 9,
+            "under 90% of the stacks in `{place}` are complete"
+        );
+    }
+    let minimum = if full() { 200_000 } else { 50_000 };
+    ensure!(judged >= minimum, "only {judged} instructions were judged");
+    ensure!(complete * 1000 >= judged * 999, "under 99.9% are complete");
+    Ok(())
+}

@@ -1,0 +1,210 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! Judges stacks, and counts the verdicts.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::{self, Write};
+use std::rc::Rc;
+
+use sframe_unwind::stack::{End, Source};
+use sframe_unwind_tests::device::Stack;
+use sframe_unwind_tests::diag;
+
+use crate::reference::Walk;
+use crate::space::{Location, Space};
+
+/// From best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verdict {
+    /// The stack is called complete, and is the true one.
+    Complete,
+    /// The stack is not called complete, and the true one begins with it.
+    Incomplete,
+    /// The stack is short or wrong just where a system library's own table leads gimli astray.
+    TableFault,
+    Wrong,
+}
+
+impl Verdict {
+    fn of(stack: &Stack, truth: &[u64]) -> Verdict {
+        match stack.end {
+            End::Complete if stack.addresses == truth => Verdict::Complete,
+            End::Complete => Verdict::Wrong,
+            _ if truth.starts_with(&stack.addresses) => Verdict::Incomplete,
+            _ => Verdict::Wrong,
+        }
+    }
+}
+
+/// An instruction at which the module did not give the whole true stack.
+pub struct Observation {
+    pub location: Rc<Location>,
+    pub places: Vec<&'static str>,
+    pub truth: Vec<u64>,
+    pub stack: Stack,
+    pub reference: Walk,
+}
+
+impl Observation {
+    /// Tells whether the tables themselves lead away from `truth`, and the module at most followed.
+    fn is_table_fault(&self, truth: &[u64]) -> bool {
+        let (ours, theirs) = (&self.stack.addresses, &self.reference.addresses);
+        let right = ours.iter().zip(truth).take_while(|(a, b)| a == b).count();
+        let is_astray = match theirs.get(right) {
+            Some(address) => truth.get(right) != Some(address),
+            None => self.reference.is_unreadable && theirs.len() == right,
+        };
+        let is_followed = ours.get(right).is_none_or(|a| theirs.get(right) == Some(a));
+        let is_system = self.location.image.path.starts_with("/usr/lib/");
+        is_system && theirs.starts_with(&truth[..right]) && is_astray && is_followed
+    }
+
+    fn show(&self, space: &mut Space) -> String {
+        let mut text = String::new();
+        let columns = [
+            ("true", &self.truth),
+            ("module", &self.stack.addresses),
+            ("gimli", &self.reference.addresses),
+        ];
+        for (title, addresses) in columns {
+            let _ = write!(text, "\n    {title}:");
+            for (index, &address) in addresses.iter().enumerate().take(10) {
+                let _ = write!(text, " {}", space.describe(address));
+                if let ("module", Some(source)) = (title, self.stack.sources.get(index)) {
+                    let _ = write!(text, " by {}", source.name().unwrap_or("no rule"));
+                }
+                text.push(';');
+            }
+        }
+        text
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Counts([u64; 4]);
+
+impl Counts {
+    pub fn get(&self, verdict: Verdict) -> u64 {
+        self.0[verdict as usize]
+    }
+
+    pub fn total(&self) -> u64 {
+        self.0.iter().sum()
+    }
+
+    fn merge(&mut self, other: &Counts) {
+        self.0.iter_mut().zip(other.0).for_each(|(a, b)| *a += b);
+    }
+}
+
+impl fmt::Display for Counts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [complete, incomplete, table_fault, wrong] = self.0;
+        let total = self.total();
+        write!(
+            f,
+            "{total:>12} {complete:>9} {incomplete:>10} {table_fault:>11} {wrong:>5}"
+        )
+    }
+}
+
+/// The instructions of one function that have the same verdict and end reason.
+#[derive(Clone, Default)]
+struct Finding {
+    count: u64,
+    addresses: BTreeSet<u64>,
+    example: String,
+}
+
+#[derive(Clone, Default)]
+pub struct Tally {
+    pub all: Counts,
+    pub places: BTreeMap<&'static str, Counts>,
+    /// The kinds of rule that were applied in complete stacks.
+    pub sources: BTreeSet<Source>,
+    findings: BTreeMap<(Verdict, String, End), Finding>,
+}
+
+impl Tally {
+    fn count(&mut self, verdict: Verdict, places: &[&'static str]) {
+        self.all.0[verdict as usize] += 1;
+        for place in places {
+            self.places.entry(place).or_default().0[verdict as usize] += 1;
+        }
+    }
+
+    pub fn add_complete(&mut self, places: &[&'static str], stack: &Stack) {
+        self.count(Verdict::Complete, places);
+        self.sources.extend(&stack.sources);
+    }
+
+    /// Judges an observation. If its function went on to transfer control to `destination`, as
+    /// `longjmp` does, then both the stack that it left and the one that it entered are true.
+    pub fn add(&mut self, seen: Observation, destination: Option<&[u64]>, space: &mut Space) {
+        let second = destination.map(|frames| [&seen.truth[..1], frames].concat());
+        let truths = || [&seen.truth].into_iter().chain(&second);
+        let best = truths().map(|truth| Verdict::of(&seen.stack, truth)).min();
+        let mut verdict = best.unwrap_or(Verdict::Wrong);
+        if verdict != Verdict::Complete && truths().all(|truth| seen.is_table_fault(truth)) {
+            verdict = Verdict::TableFault;
+        }
+        self.count(verdict, &seen.places);
+        if verdict == Verdict::Complete {
+            return;
+        }
+        let function = format!("{}: {}", seen.location.image.name(), seen.location.function);
+        let finding = self
+            .findings
+            .entry((verdict, function, seen.stack.end))
+            .or_default();
+        if finding.count == 0 {
+            finding.example = seen.show(space);
+        }
+        finding.count += 1;
+        finding.addresses.insert(seen.location.address);
+    }
+
+    pub fn merge(&mut self, other: &Tally) {
+        self.all.merge(&other.all);
+        for (place, counts) in &other.places {
+            self.places.entry(place).or_default().merge(counts);
+        }
+        for (key, theirs) in &other.findings {
+            let ours = self.findings.entry(key.clone()).or_default();
+            ours.count += theirs.count;
+            ours.addresses.extend(&theirs.addresses);
+            ours.example.clone_from(&theirs.example);
+        }
+    }
+
+    pub fn print_places(&self) {
+        diag!(
+            "{:30} instructions  complete incomplete table fault wrong",
+            ""
+        );
+        for (place, counts) in &self.places {
+            diag!("{place:30} {counts}");
+        }
+        diag!("{:30} {}", "all", self.all);
+    }
+
+    /// Lists the findings with this verdict, by function and end reason.
+    pub fn print_findings(&self, wanted: Verdict) {
+        for ((verdict, function, end), finding) in &self.findings {
+            if *verdict != wanted {
+                continue;
+            }
+            let Finding {
+                count,
+                addresses,
+                example,
+            } = finding;
+            let (first, last) = (
+                addresses.first().unwrap_or(&0),
+                addresses.last().unwrap_or(&0),
+            );
+            let end = end.name();
+            diag!("{verdict:?}, ending as {end}: {count} in {function}, {first:#x} to {last:#x}{example}");
+        }
+    }
+}
