@@ -1,3 +1,58 @@
 //! The `sframe` command.
 
-fn main() {}
+#![deny(unsafe_code)]
+
+mod device;
+mod options;
+mod proc;
+mod record;
+mod stack;
+mod status;
+mod sys;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use sframe_unwind_profile::{printable, report};
+
+/// Profiles with complete call stacks, without frame pointers
+#[derive(Parser)]
+#[command(name = "sframe", version)]
+enum Command {
+    /// Sample a command, running processes or the whole machine into perf.data
+    Record(record::Args),
+    Report(report::Args),
+    /// Print the stack of every thread of a process, without stopping it
+    Stack(stack::Args),
+    /// Show the module's tables and counters, or a process's executable files
+    Status(status::Args),
+}
+
+fn run(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Record(args) => return record::run(args),
+        Command::Report(args) => report::run(args)?,
+        Command::Stack(args) => stack::run(args)?,
+        Command::Status(args) => status::run(args)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn main() -> ExitCode {
+    run(Command::parse()).unwrap_or_else(|error| {
+        let cause = error.root_cause().downcast_ref::<io::Error>();
+        if cause.is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        say(format_args!("{error:#}"));
+        ExitCode::FAILURE
+    })
+}
+
+/// Prints a line on standard error, which may be closed or on a full disk.
+fn say(message: impl std::fmt::Display) {
+    let line = format!("sframe: {}\n", printable(&message.to_string()));
+    let _ = io::stderr().write_all(line.as_bytes());
+}

@@ -1,0 +1,169 @@
+//! The client of `/dev/sframe`.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
+
+use anyhow::{anyhow, bail, Context, Result};
+use sframe_unwind::abi::{self, DEVICE};
+use sframe_unwind::stack::{End, Source};
+use zerocopy::{FromBytes, IntoBytes};
+
+use crate::options::Walk;
+use crate::sys;
+
+/// An open device, whose module speaks our ABI and accepts our rights.
+pub struct Device(File);
+
+/// The user stack of a thread, innermost frame first.
+pub struct Stack {
+    pub frames: Vec<(u64, Source)>,
+    pub end: End,
+}
+
+impl Device {
+    pub fn open() -> Result<Device> {
+        let device = Device(File::open(DEVICE).map_err(explain_open)?);
+        let version = sys::request(&device.0, abi::GET_VERSION, &mut ()).map_err(|error| {
+            anyhow!(
+                "{DEVICE} is not the module's device ({error}); remove it and reload the module"
+            )
+        })?;
+        check_version(version as u32)?;
+        match device.status() {
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                bail!("the module serves only callers with CAP_PERFMON; run this command with sudo")
+            }
+            other => other.context("cannot ask the module for its status")?,
+        };
+        Ok(device)
+    }
+
+    fn ask<T: FromBytes + IntoBytes>(&self, request: u32, mut argument: T) -> io::Result<T> {
+        loop {
+            match sys::request(&self.0, request, &mut argument) {
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                other => return other.map(|_| argument),
+            }
+        }
+    }
+
+    pub fn start(&self, walk: &Walk, buffer_size: u32) -> Result<()> {
+        let config = abi::Config {
+            sources: walk.sources.bits(),
+            depth: walk.max_stack,
+            buffer_size,
+            flags: 0,
+        };
+        let Err(error) = self.ask(abi::START, config) else {
+            return Ok(());
+        };
+        match error.raw_os_error() {
+            Some(libc::EMFILE) => bail!("the module has no room for another recording; end one"),
+            Some(libc::ENOMEM) => bail!("no memory for the buffers; give a smaller --buffer-size"),
+            _ => Err(error).context("cannot start the recording"),
+        }
+    }
+
+    pub fn add_event(&self, event: abi::Event) -> io::Result<()> {
+        self.ask(abi::ADD_EVENT, event).map(drop)
+    }
+
+    pub fn sample_blocked(&self, thread: abi::Blocked) -> io::Result<()> {
+        self.ask(abi::SAMPLE_BLOCKED, thread).map(drop)
+    }
+
+    /// Reads whole records. It never blocks.
+    pub fn read(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        (&self.0).read(buffer)
+    }
+
+    pub fn stop(&self) -> io::Result<()> {
+        self.ask(abi::STOP, ())
+    }
+
+    pub fn counters(&self) -> io::Result<abi::Counters> {
+        self.ask(abi::GET_COUNTERS, Default::default())
+    }
+
+    pub fn status(&self) -> io::Result<abi::Status> {
+        self.ask(abi::GET_STATUS, Default::default())
+    }
+
+    /// Describes the executable file that the process of `tid` has mapped at `address`.
+    pub fn object(&self, tid: i32, address: u64) -> io::Result<abi::Object> {
+        self.ask(
+            abi::GET_OBJECT,
+            abi::Object {
+                tid,
+                address,
+                ..Default::default()
+            },
+        )
+    }
+
+    pub fn stack(&self, tid: i32, walk: &Walk) -> io::Result<Stack> {
+        let mut stack = abi::Stack {
+            tid,
+            sources: walk.sources.bits(),
+            depth: walk.max_stack,
+            ..Default::default()
+        };
+        let frames = sys::request_stack(&self.0, &mut stack)?.into_iter();
+        let frames = frames.map(|(address, source)| Some((address, Source::from_u8(source)?)));
+        Ok(Stack {
+            frames: frames
+                .collect::<Option<_>>()
+                .ok_or(ErrorKind::InvalidData)?,
+            end: End::from_u8(stack.end as u8).ok_or(ErrorKind::InvalidData)?,
+        })
+    }
+}
+
+impl AsFd for Device {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+fn explain_open(error: io::Error) -> anyhow::Error {
+    let absent = matches!(
+        error.raw_os_error(),
+        Some(libc::ENOENT | libc::ENODEV | libc::ENXIO)
+    );
+    if absent && Path::new("/sys/module/sframe_unwind").exists() {
+        anyhow!("the module is loaded but {DEVICE} is missing; in a container, pass that device in")
+    } else if absent {
+        anyhow!("the sframe_unwind module is not loaded; run `sudo modprobe sframe_unwind`")
+    } else if error.kind() == ErrorKind::PermissionDenied {
+        anyhow!("no permission to open {DEVICE}; run this command with sudo")
+    } else {
+        anyhow!("cannot open {DEVICE}: {error}")
+    }
+}
+
+fn check_version(module: u32) -> Result<()> {
+    let cure = match module.cmp(&abi::VERSION) {
+        std::cmp::Ordering::Equal => return Ok(()),
+        std::cmp::Ordering::Less => "install and load the module that came with this command",
+        std::cmp::Ordering::Greater => "install the command that came with the module",
+    };
+    bail!(
+        "the module has ABI version {module} and this command has {}; {cure}",
+        abi::VERSION
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_mismatch_names_the_older_side() {
+        assert!(check_version(abi::VERSION).is_ok());
+        let message = |version| check_version(version).unwrap_err().to_string();
+        assert!(message(abi::VERSION - 1).contains("load the module"));
+        assert!(message(abi::VERSION + 1).contains("install the command"));
+    }
+}

@@ -1,0 +1,139 @@
+//! Options that several commands share, and the parsers of values with units.
+
+use std::time::Duration;
+
+use sframe_unwind::abi;
+use sframe_unwind::stack::Sources;
+
+/// How stacks are walked.
+#[derive(clap::Args)]
+pub struct Walk {
+    /// The unwind rules to use
+    #[arg(long, value_name = "LIST", default_value = "sframe,eh_frame,fp", value_parser = sources)]
+    pub sources: Sources,
+    /// The most user frames of a stack
+    #[arg(long, value_name = "N", default_value_t = abi::DEFAULT_DEPTH,
+          value_parser = clap::value_parser!(u32).range(1..=i64::from(abi::MAX_DEPTH)))]
+    pub max_stack: u32,
+}
+
+fn sources(list: &str) -> Result<Sources, String> {
+    let mut bits = 0;
+    for name in list.split(',') {
+        bits |= match name.trim() {
+            "sframe" => Sources::SFRAME.bits(),
+            "eh_frame" => Sources::EH_FRAME.bits(),
+            "fp" => Sources::FP.bits(),
+            other => return Err(format!("{other:?} is not one of sframe, eh_frame and fp")),
+        };
+    }
+    Sources::from_bits(bits).ok_or_else(|| "name at least one source".into())
+}
+
+/// Splits `1.5ms` into 1.5 and `ms`.
+fn number_and_unit(text: &str) -> Option<(f64, &str)> {
+    let number = text.trim_end_matches(char::is_alphabetic);
+    Some((number.trim().parse().ok()?, &text[number.len()..]))
+}
+
+/// Parses seconds, or a number with `ms`, `s`, `m` or `h`.
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    let parse = || {
+        let (number, unit) = number_and_unit(text)?;
+        let scale = match unit {
+            "ms" => 0.001,
+            "" | "s" => 1.0,
+            "m" | "min" => 60.0,
+            "h" => 3600.0,
+            _ => return None,
+        };
+        Duration::try_from_secs_f64(number * scale).ok()
+    };
+    parse()
+        .filter(|duration| !duration.is_zero() && duration.as_secs() <= u32::MAX.into())
+        .ok_or("give a time such as 10, 1.5s, 200ms, 5m or 1h")
+}
+
+/// Parses a size such as `512K`, and rounds it up to one that the module takes.
+pub fn buffer_size(text: &str) -> Result<u32, String> {
+    let parse = || {
+        let (number, unit) = number_and_unit(text)?;
+        let shift = match unit.to_ascii_lowercase().as_str() {
+            "" | "b" => 0,
+            "k" | "kb" | "kib" => 10,
+            "m" | "mb" | "mib" => 20,
+            _ => return None,
+        };
+        Some((number * f64::from(1 << shift)) as u32)
+    };
+    let (least, most) = (abi::MIN_BUFFER, abi::MAX_BUFFER);
+    parse()
+        .filter(|size| (least..=most).contains(size))
+        .map(u32::next_power_of_two)
+        .ok_or_else(|| format!("give a size from {}K to {}M", least >> 10, most >> 20))
+}
+
+/// CPU numbers in ascending order.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CpuList(pub Vec<u16>);
+
+/// Parses a list such as `0,2-3`, as users and sysfs write it.
+pub fn cpu_list(text: &str) -> Result<CpuList, &'static str> {
+    let mut cpus = Vec::new();
+    for range in text.split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        match (first.trim().parse::<u16>(), last.trim().parse()) {
+            (Ok(first), Ok(last)) if first <= last => cpus.extend(first..=last),
+            _ => return Err("give CPU numbers and ranges, such as 0,2-3"),
+        }
+    }
+    cpus.sort_unstable();
+    cpus.dedup();
+    Ok(CpuList(cpus))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn source_lists() {
+        assert_eq!(sources("fp, sframe"), Ok(Sources::SFRAME | Sources::FP));
+        for bad in ["", "dwarf", "sframe,"] {
+            assert!(sources(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn durations() {
+        for (text, millis) in [
+            ("2", 2000),
+            ("1.5s", 1500),
+            ("250 ms", 250),
+            ("2m", 120_000),
+        ] {
+            assert_eq!(duration(text), Ok(Duration::from_millis(millis)));
+        }
+        for bad in ["", "0", "-1", "1,5", "nan", "inf", "1e18", "3 days", "é"] {
+            assert!(duration(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn sizes() {
+        for (text, bytes) in [("128K", 1 << 17), ("3MiB", 4 << 20), ("262144", 1 << 18)] {
+            assert_eq!(buffer_size(text), Ok(bytes));
+        }
+        for bad in ["", "64", "257M", "1e30", "-4M", "4X"] {
+            assert!(buffer_size(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn cpu_lists() {
+        assert_eq!(cpu_list("3,0-1,1\n"), Ok(CpuList(vec![0, 1, 3])));
+        for bad in ["", "2-1", "-1", "0-99999999999", "a"] {
+            assert!(cpu_list(bad).is_err(), "{bad}");
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! `sframe record`.
+
+mod control;
+mod event;
+mod existing;
+mod output;
+mod recorder;
+mod sideband;
+mod summary;
+mod target;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use rustix::time::ClockId;
+use sframe_unwind_profile::recording::Event;
+
+use self::control::Control;
+use self::event::Rate;
+use self::output::Output;
+use self::recorder::Recorder;
+use self::target::Target;
+use crate::device::Device;
+use crate::options::{self, CpuList, Walk};
+use crate::say;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The file to write; an existing one is kept as FILE.old
+    #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
+    output: PathBuf,
+    /// What to sample, by perf's names [default: cycles, or cpu-clock without a PMU]
+    #[arg(short, long, value_delimiter = ',')]
+    event: Vec<String>,
+    /// Samples a second, or `max` [default: 4000]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = frequency)]
+    freq: Option<u64>,
+    /// Events between two samples [default: 1 for tracepoints and breakpoints]
+    #[arg(short, long, value_name = "PERIOD", conflicts_with = "freq", value_parser = positive)]
+    count: Option<u64>,
+    /// Record where threads leave the CPU and for how long; without -e, nothing else
+    #[arg(long)]
+    off_cpu: bool,
+    /// Record the whole machine
+    #[arg(short, long)]
+    all_cpus: bool,
+    /// Record whatever runs on these CPUs, such as 0,2-3
+    #[arg(short = 'C', long, value_name = "LIST", value_parser = options::cpu_list)]
+    cpu: Option<CpuList>,
+    /// Record running processes, with their future threads and children
+    #[arg(short, long, value_delimiter = ',', conflicts_with_all = ["all_cpus", "cpu", "cgroup"])]
+    pid: Vec<i32>,
+    /// Record a version 2 cgroup and those below it
+    #[arg(short = 'G', long, value_name = "NAME")]
+    cgroup: Option<PathBuf>,
+    /// Stop after this time: seconds, or a number with ms, s, m or h
+    #[arg(long, value_name = "TIME", value_parser = options::duration)]
+    duration: Option<Duration>,
+    #[command(flatten)]
+    walk: Walk,
+    /// The room for samples on each CPU
+    #[arg(long, value_name = "SIZE", default_value = "2M", value_parser = options::buffer_size)]
+    buffer_size: u32,
+    /// Accepted for perf's sake: stacks are always recorded
+    #[arg(short = 'g', hide = true)]
+    _call_graph: bool,
+    /// The command to record; with -a, -C, -p or --cgroup, the recording lasts while it runs
+    #[arg(trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+fn positive(text: &str) -> Result<u64, &'static str> {
+    let number = text.parse::<i64>().ok().filter(|&number| number > 0);
+    number
+        .map(i64::unsigned_abs)
+        .ok_or("give a whole number above 0")
+}
+
+fn frequency(text: &str) -> Result<u64, &'static str> {
+    match text {
+        "max" => Ok(event::max_frequency()),
+        _ => positive(text),
+    }
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let device = Device::open()?;
+    let target = Target::new(&args)?;
+    let events = events(&args)?;
+    let mut control = Control::new()?;
+    if let Target::Processes(pids) = &target {
+        pids.iter().try_for_each(|&pid| control.watch(pid))?;
+    }
+
+    let (output, file) = Output::create(&args.output)?;
+    let mut recorder = Recorder::start(device, &target, &events, file, &args)?;
+    if let Err(code) = control.launch(&args.command, args.duration) {
+        return Ok(code);
+    }
+    let stop = output.commit().and_then(|()| recorder.run(&mut control));
+    let outcome = recorder.finish();
+
+    // However the recording went, the command does not outlive it.
+    let code = control.conclude(stop.as_ref().ok().copied())?;
+    stop?;
+    summary::lines(&outcome?, &args).into_iter().for_each(say);
+    Ok(code)
+}
+
+fn events(args: &Args) -> Result<Vec<Event>> {
+    let rate = args
+        .freq
+        .map(Rate::Frequency)
+        .or(args.count.map(Rate::Period));
+    let events = args.event.iter().map(|name| event::parse(name, rate));
+    let mut events = events.collect::<Result<Vec<_>>>()?;
+    if args.off_cpu {
+        if events.is_empty() && rate.is_some() {
+            say("--off-cpu records every switch; -F and -c apply to events named with -e");
+        }
+        events.push(event::off_cpu());
+    } else if events.is_empty() {
+        events.push(event::default(rate)?);
+    }
+    let limit = event::max_frequency();
+    if args.freq.is_some_and(|frequency| frequency > limit) {
+        say(format_args!(
+            "sampling at {limit} Hz; for more, raise kernel.perf_event_max_sample_rate"
+        ));
+    }
+    for (event, id) in events.iter_mut().zip(1..) {
+        event.event.id = id;
+    }
+    Ok(events)
+}
+
+/// Returns the time by the clock of the records.
+fn now() -> u64 {
+    let time = rustix::time::clock_gettime(ClockId::Monotonic);
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}

@@ -1,0 +1,267 @@
+//! The kernel's reports of mappings, names, forks, exits and context switches.
+//!
+//! They come from ordinary perf events that count nothing. For running processes those watch whole
+//! CPUs: following tasks would take a descriptor for each pair of thread and CPU.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd};
+
+use anyhow::{anyhow, Result};
+use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
+use sframe_unwind::abi::{self, RecordHeader, SampleId};
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::target::{self, Target};
+use crate::sys::{self, Ring};
+
+/// The least size of a ring: a page, on any machine.
+const MIN_RING: usize = 64 << 10;
+
+pub struct Sideband {
+    streams: Vec<Stream>,
+    family: Option<Family>,
+    /// Records that have left the rings and not yet been passed on.
+    waiting: Vec<u8>,
+}
+
+struct Stream {
+    event: File,
+    ring: Ring,
+    /// Whether each record ends a `poll`.
+    prompt: bool,
+}
+
+impl Sideband {
+    /// Starts listening, with rings in proportion to the module's buffers.
+    pub fn open(target: &Target, switches: bool, buffer_size: u32) -> Result<Sideband> {
+        let follow = matches!(target, Target::Command);
+        let mut common = perf_event_attr {
+            type_: perf::PERF_TYPE_SOFTWARE,
+            config: perf::PERF_COUNT_SW_DUMMY.into(),
+            // This decides the layout of `SampleId`.
+            sample_type: abi::SAMPLE_TYPE,
+            read_format: perf::PERF_FORMAT_LOST.into(),
+            clockid: libc::CLOCK_MONOTONIC,
+            ..Default::default()
+        };
+        common.set_sample_id_all(1);
+        common.set_use_clockid(1);
+        common.set_watermark(1);
+        common.set_disabled(follow.into());
+        common.set_inherit(follow.into());
+        common.set_enable_on_exec(follow.into());
+
+        // A mapped file must be opened while its process lives, so these records are urgent.
+        let mut tasks = common;
+        tasks.wakeup_watermark = 1;
+        tasks.set_mmap(1);
+        tasks.set_mmap2(1);
+        tasks.set_build_id(1);
+        tasks.set_comm(1);
+        tasks.set_comm_exec(1);
+        tasks.set_task(1);
+        // Waking the recorder is itself a switch, so these wait until their ring is half full.
+        let mut switch = common;
+        switch.set_context_switch(1);
+
+        let size = (buffer_size as usize / 8).max(MIN_RING);
+        let tid = if follow { 0 } else { -1 };
+        let mut streams = Vec::new();
+        for cpu in target::cpus(if follow { "present" } else { "online" })? {
+            streams.push(Stream::open(tasks, tid, cpu, size)?);
+            if switches {
+                streams.push(Stream::open(switch, tid, cpu, 2 * size)?);
+            }
+        }
+        let family = match target {
+            Target::Processes(pids) => Some(Family(pids.iter().map(|&pid| pid as u32).collect())),
+            _ => None,
+        };
+        Ok(Sideband {
+            streams,
+            family,
+            waiting: Vec::new(),
+        })
+    }
+
+    /// Lists the descriptors to poll, with or without those that wake for every record.
+    pub fn descriptors(&self, prompt: bool) -> impl Iterator<Item = BorrowedFd<'_>> {
+        let streams = self
+            .streams
+            .iter()
+            .filter(move |stream| prompt || !stream.prompt);
+        streams.map(|stream| stream.event.as_fd())
+    }
+
+    /// Tells whether a record of a task or a mapping is waiting.
+    pub fn has_news(&self) -> bool {
+        self.streams
+            .iter()
+            .any(|stream| stream.prompt && !stream.ring.is_empty())
+    }
+
+    /// Returns the records made up to now, in the order of time.
+    pub fn drain(&mut self) -> Vec<u8> {
+        let now = super::now();
+        for stream in &mut self.streams {
+            stream.ring.drain(&mut self.waiting);
+        }
+        select(&mut self.waiting, now, self.family.as_mut())
+    }
+
+    /// Counts the records that did not fit into the rings.
+    pub fn lost(&self) -> io::Result<u64> {
+        let lost = |stream: &Stream| {
+            let mut count_and_lost = [0_u64; 2];
+            (&stream.event).read_exact(count_and_lost.as_mut_bytes())?;
+            Ok(count_and_lost[1])
+        };
+        self.streams.iter().map(lost).sum()
+    }
+}
+
+/// Takes the records from before `now` out of `waiting`, and returns those that are wanted.
+///
+/// Later ones stay: the fork that explains one may have reached a ring after that was read.
+fn select(waiting: &mut Vec<u8>, now: u64, mut family: Option<&mut Family>) -> Vec<u8> {
+    let bytes = std::mem::take(waiting);
+    let mut records: Vec<_> = Record::split(&bytes).collect();
+    records.sort_by_key(|record| record.id.time);
+    let mut selected = Vec::new();
+    for record in records {
+        if record.id.time >= now {
+            waiting.extend_from_slice(record.bytes);
+            continue;
+        }
+        let wanted = match &mut family {
+            _ if record.kind == perf::PERF_RECORD_LOST => true,
+            Some(family) => family.admits(&record),
+            // Tasks outside our PID namespace all have the number 0, so their mappings would mix.
+            None => record.id.pid != 0 || record.fork().is_some_and(|(pid, _)| pid != 0),
+        };
+        if wanted {
+            selected.extend_from_slice(record.bytes);
+        }
+    }
+    selected
+}
+
+struct Record<'a> {
+    bytes: &'a [u8],
+    kind: u32,
+    id: SampleId,
+}
+
+impl Record<'_> {
+    fn split(mut rest: &[u8]) -> impl Iterator<Item = Record<'_>> {
+        std::iter::from_fn(move || {
+            let (header, _) = RecordHeader::read_from_prefix(rest).ok()?;
+            let bytes;
+            (bytes, rest) = rest.split_at_checked(header.size.into())?;
+            let (_, id) = SampleId::read_from_suffix(bytes).ok()?;
+            Some(Record {
+                bytes,
+                kind: header.kind,
+                id,
+            })
+        })
+    }
+
+    /// Returns the new task's process and its creator's, if this reports a fork or a new thread.
+    fn fork(&self) -> Option<(u32, u32)> {
+        let ([_, _, pid, parent], _) = <[u32; 4]>::read_from_prefix(self.bytes).ok()?;
+        (self.kind == perf::PERF_RECORD_FORK).then_some((pid, parent))
+    }
+}
+
+/// Some processes and their descendants.
+struct Family(HashSet<u32>);
+
+impl Family {
+    fn admits(&mut self, record: &Record) -> bool {
+        match record.fork() {
+            Some((pid, parent)) if self.0.contains(&parent) => {
+                self.0.insert(pid);
+                true
+            }
+            // A stranger may have been given the number of a member that has exited.
+            Some((pid, _)) => {
+                self.0.remove(&pid);
+                false
+            }
+            None => self.0.contains(&record.id.pid),
+        }
+    }
+}
+
+impl Stream {
+    fn open(attr: perf_event_attr, tid: i32, cpu: u16, mut size: usize) -> Result<Stream> {
+        let event = sys::perf_event_open(attr, tid, cpu.into()).map_err(explain_open)?;
+        let ring = loop {
+            match Ring::map(event.as_fd(), size) {
+                Ok(ring) => break ring,
+                Err(_) if size > MIN_RING => size /= 2,
+                Err(error) => {
+                    let cure = "raise `ulimit -l` or the sysctl kernel.perf_event_mlock_kb";
+                    return Err(anyhow!("cannot map a perf buffer ({error}); {cure}"));
+                }
+            }
+        };
+        Ok(Stream {
+            event,
+            ring,
+            prompt: attr.wakeup_watermark == 1,
+        })
+    }
+}
+
+fn explain_open(error: io::Error) -> anyhow::Error {
+    let paranoid = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid");
+    let paranoid = paranoid
+        .ok()
+        .and_then(|level| level.trim().parse::<i32>().ok());
+    match (error.raw_os_error(), paranoid) {
+        (Some(libc::EACCES | libc::EPERM), Some(level @ 3..)) => anyhow!(
+            "kernel.perf_event_paranoid is {level}, at which CAP_PERFMON is not enough; \
+             run this command with sudo, or `sudo sysctl kernel.perf_event_paranoid=2`"
+        ),
+        (Some(libc::EACCES | libc::EPERM), _) => {
+            anyhow!("perf_event_open is not permitted; allow it in the seccomp or security policy")
+        }
+        (Some(libc::EMFILE), _) => anyhow!("too many open files; raise `ulimit -n`"),
+        _ => anyhow!("cannot open a perf event: {error}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sframe_unwind_profile::recording::side_band;
+
+    use super::*;
+
+    #[test]
+    fn descendants_are_followed_across_rings_and_reused_pids() {
+        let fork = |pid, parent, time| side_band::fork(pid, pid, parent, time);
+        let comm = |pid, time| side_band::comm(pid, pid, b"name", time);
+        let first_ring = [
+            fork(12, 11, 2),
+            comm(12, 3),
+            comm(20, 4),
+            comm(11, 6),
+            comm(10, 8),
+        ];
+        let second_ring = [fork(11, 10, 1), fork(11, 20, 5)];
+        let mut waiting = [first_ring.concat(), second_ring.concat()].concat();
+
+        let selected = select(&mut waiting, 7, Some(&mut Family([10].into())));
+        let times = |bytes| {
+            Record::split(bytes)
+                .map(|record| record.id.time)
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(times(&selected), [1, 2, 3]);
+        assert_eq!(times(&waiting), [8]);
+    }
+}

@@ -1,0 +1,223 @@
+//! What is recorded, and how events get attached to it.
+
+use std::collections::HashSet;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{anyhow, bail, ensure, Context, Result};
+use sframe_unwind::abi;
+use sframe_unwind_profile::recording::Event;
+
+use super::event::explain;
+use super::Args;
+use crate::device::Device;
+use crate::options;
+use crate::proc::{self, Thread};
+
+pub enum Target {
+    /// The command, with all its threads and children.
+    Command,
+    /// Running processes, with their future threads and children.
+    Processes(Vec<i32>),
+    /// Whatever runs on these CPUs.
+    Cpus {
+        cpus: Vec<u16>,
+        cgroup: Option<Cgroup>,
+    },
+}
+
+impl Target {
+    pub fn new(args: &Args) -> Result<Target> {
+        if !args.pid.is_empty() {
+            let pids = args.pid.iter().map(|&id| proc::process_of(id));
+            let mut pids = pids.collect::<Result<Vec<_>>>()?;
+            pids.sort_unstable();
+            pids.dedup();
+            return Ok(Target::Processes(pids));
+        }
+        if !args.all_cpus && args.cpu.is_none() && args.cgroup.is_none() {
+            ensure!(
+                !args.command.is_empty(),
+                "nothing to record; give `-- COMMAND`, -p PID or -a"
+            );
+            return Ok(Target::Command);
+        }
+        proc::check_namespace()?;
+        let online = cpus("online")?;
+        let cpus = args.cpu.as_ref().map_or(&online, |list| &list.0).clone();
+        if let Some(cpu) = cpus.iter().find(|cpu| !online.contains(cpu)) {
+            bail!("CPU {cpu} is not online; /sys/devices/system/cpu/online lists those that are");
+        }
+        let cgroup = args.cgroup.as_deref().map(Cgroup::find).transpose()?;
+        Ok(Target::Cpus { cpus, cgroup })
+    }
+
+    /// Lists the running processes that samples may come from.
+    pub fn processes(&self) -> Vec<i32> {
+        match self {
+            Target::Command => Vec::new(),
+            Target::Processes(pids) => pids.clone(),
+            // A process may move to another CPU or cgroup at any time.
+            Target::Cpus { .. } => proc::processes(),
+        }
+    }
+
+    /// Starts sampling.
+    pub fn attach(&self, device: &Device, event: &Event) -> Result<()> {
+        match self {
+            // The event stays off in this thread, which never execs. The command inherits it.
+            Target::Command => {
+                let tid = rustix::thread::gettid().as_raw_nonzero().get();
+                let flags = event.event.flags | abi::Event::INHERIT | abi::Event::ENABLE_ON_EXEC;
+                let bound = abi::Event {
+                    tid,
+                    cpu: -1,
+                    flags,
+                    ..event.event
+                };
+                device
+                    .add_event(bound)
+                    .map_err(|error| explain(event, error))
+            }
+            Target::Processes(pids) => pids
+                .iter()
+                .try_for_each(|&pid| attach_process(device, event, pid)),
+            Target::Cpus { cpus, cgroup } => cpus.iter().try_for_each(|&cpu| {
+                let cgroup = cgroup.as_ref().map_or(0, |cgroup| cgroup.id);
+                let bound = abi::Event {
+                    tid: -1,
+                    cpu: cpu.into(),
+                    cgroup,
+                    ..event.event
+                };
+                device
+                    .add_event(bound)
+                    .map_err(|error| explain(event, error))
+            }),
+        }
+    }
+
+    /// Lists the threads that are recorded now, but for the recorder's own.
+    pub fn threads(&self) -> Vec<i32> {
+        let mut members = HashSet::new();
+        if let Target::Cpus {
+            cgroup: Some(cgroup),
+            ..
+        } = self
+        {
+            cgroup_threads(&cgroup.folder, &mut members);
+        }
+        let mut threads = Vec::new();
+        for pid in self
+            .processes()
+            .into_iter()
+            .filter(|&pid| pid as u32 != std::process::id())
+        {
+            threads.extend(proc::threads(pid).into_iter().filter(|&tid| {
+                let Some(thread) = Thread::read(pid, tid).filter(|it| !it.has_exited()) else {
+                    return false;
+                };
+                match self {
+                    Target::Cpus { cpus, cgroup } => {
+                        cpus.contains(&thread.cpu) && (cgroup.is_none() || members.contains(&tid))
+                    }
+                    _ => true,
+                }
+            }));
+        }
+        threads
+    }
+}
+
+/// Attaches to every thread of a process that may be starting more of them.
+///
+/// A new thread has the event if its creator had it by then. Only the module can tell, so each is
+/// offered the event, until a pass finds none that lacked it. A thread that is still being created
+/// may lack it and not be listed yet, so a second such pass must follow after a pause.
+fn attach_process(device: &Device, event: &Event, pid: i32) -> Result<()> {
+    // Where threads come and go without pause, every pass may find one that is gone.
+    const MAX_PASSES: u32 = 32;
+    const PAUSE: Duration = Duration::from_millis(10);
+    let flags = event.event.flags | abi::Event::INHERIT;
+    let mut offered = HashSet::new();
+    let (mut alive, mut was_settled) = (false, false);
+    for _ in 0..MAX_PASSES {
+        let mut settled = true;
+        for tid in proc::threads(pid)
+            .into_iter()
+            .filter(|&tid| offered.insert(tid))
+        {
+            match device.add_event(abi::Event {
+                tid,
+                cpu: -1,
+                flags,
+                ..event.event
+            }) {
+                Ok(()) => (alive, settled) = (true, false),
+                Err(error) if error.raw_os_error() == Some(libc::EEXIST) => alive = true,
+                // It may have started another before it went.
+                Err(error) if error.raw_os_error() == Some(libc::ESRCH) => settled = false,
+                Err(error) => return Err(explain(event, error)),
+            }
+        }
+        match (was_settled, settled) {
+            (true, true) => break,
+            (false, true) => std::thread::sleep(PAUSE),
+            (_, false) => {}
+        }
+        was_settled = settled;
+    }
+    ensure!(alive, "process {pid} has exited; give one that runs");
+    Ok(())
+}
+
+/// Lists the CPUs that are `online` or `present`.
+pub fn cpus(state: &str) -> Result<Vec<u16>> {
+    let path = format!("/sys/devices/system/cpu/{state}");
+    let list = fs::read_to_string(&path)
+        .map_err(|error| anyhow!("cannot read {path} ({error}); mount sysfs at /sys"))?;
+    Ok(options::cpu_list(&list)
+        .map_err(|_| anyhow!("{path} is not a list of CPUs"))?
+        .0)
+}
+
+/// A version 2 control group.
+pub struct Cgroup {
+    folder: PathBuf,
+    id: u64,
+}
+
+impl Cgroup {
+    /// Finds a group by its folder, or by its name below the hierarchy's root.
+    fn find(name: &Path) -> Result<Cgroup> {
+        let mounts = fs::read("/proc/self/mounts").context("cannot read /proc/self/mounts")?;
+        let mounts = String::from_utf8_lossy(&mounts);
+        let root = mounts.lines().find_map(|line| {
+            let mut fields = line.split(' ').skip(1);
+            fields.next().filter(|_| fields.next() == Some("cgroup2"))
+        });
+        let root =
+            root.context("no cgroup2 file system is mounted; mount one at /sys/fs/cgroup")?;
+        let below_root = Path::new(root).join(name.strip_prefix("/").unwrap_or(name));
+        let folder = [below_root, name.to_owned()]
+            .into_iter()
+            .find(|folder| folder.join("cgroup.threads").exists())
+            .with_context(|| format!("there is no cgroup {name:?}; name a folder below {root}"))?;
+        Ok(Cgroup {
+            id: fs::metadata(&folder)?.ino(),
+            folder,
+        })
+    }
+}
+
+fn cgroup_threads(folder: &Path, threads: &mut HashSet<i32>) {
+    let list = fs::read_to_string(folder.join("cgroup.threads")).unwrap_or_default();
+    threads.extend(list.lines().filter_map(|tid| tid.parse::<i32>().ok()));
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            cgroup_threads(&entry.path(), threads);
+        }
+    }
+}

@@ -1,0 +1,226 @@
+//! `sframe status`: what the module holds, in all or for one process.
+
+use std::collections::HashSet;
+use std::io::{self, Write};
+
+use anyhow::{Context, Result};
+use serde_json::{json, Map, Value};
+use sframe_unwind::abi::{self, Object, Status};
+use sframe_unwind::stack::End;
+use sframe_unwind_profile::{printable, symbols};
+
+use crate::device::Device;
+use crate::proc;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    /// List this process's executable files
+    pid: Option<i32>,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let device = Device::open()?;
+    let out = &mut io::stdout().lock();
+    match (args.pid, args.json) {
+        (None, true) => writeln!(out, "{}", module_json(&device.status()?))?,
+        (None, false) => print_module(out, &device.status()?)?,
+        (Some(pid), true) => {
+            let objects: Vec<_> = objects(&device, pid)?.iter().map(object_json).collect();
+            writeln!(out, "{}", json!({ "objects": objects }))?;
+        }
+        (Some(pid), false) => print_objects(out, &objects(&device, pid)?)?,
+    }
+    Ok(())
+}
+
+fn ends(counters: &abi::Counters) -> impl Iterator<Item = (&'static str, u64)> + '_ {
+    End::ALL
+        .iter()
+        .map(|&end| (end.name(), counters.ends[end as usize]))
+}
+
+fn module_json(status: &Status) -> Value {
+    let counters = &status.counters;
+    let ends: Map<_, _> = ends(counters)
+        .map(|(name, count)| (name.into(), count.into()))
+        .collect();
+    json!({
+        "files": status.files,
+        "tables": status.tables,
+        "rows": status.rows,
+        "bytes": status.bytes,
+        "byte_limit": status.byte_limit,
+        "builds": status.builds,
+        "evictions": status.evictions,
+        "refused_files": status.refused_files,
+        "damaged_functions": status.damaged_functions,
+        "overruled_functions": status.overruled_functions,
+        "recordings": status.recordings,
+        "pending": status.pending,
+        "counters": {
+            "samples": counters.samples,
+            "lost": counters.lost,
+            "deferred": counters.deferred,
+            "walks": counters.walks,
+            "throttled": counters.throttled,
+            "ends": ends,
+        },
+    })
+}
+
+fn print_module(out: &mut impl Write, status: &Status) -> io::Result<()> {
+    let Status {
+        files,
+        refused_files,
+        evictions,
+        tables,
+        rows,
+        builds,
+        ..
+    } = status;
+    let Status {
+        damaged_functions,
+        overruled_functions,
+        recordings,
+        pending,
+        ..
+    } = status;
+    let abi::Counters {
+        samples,
+        lost,
+        deferred,
+        walks,
+        throttled,
+        ..
+    } = status.counters;
+    writeln!(
+        out,
+        "files       {files} cached, {refused_files} refused, {evictions} evicted"
+    )?;
+    writeln!(
+        out,
+        "tables      {tables} with {rows} rows, {builds} built since loading"
+    )?;
+    writeln!(
+        out,
+        "functions   {damaged_functions} damaged, {overruled_functions} overruled"
+    )?;
+    writeln!(
+        out,
+        "memory      {} of {}",
+        size(status.bytes),
+        size(status.byte_limit)
+    )?;
+    writeln!(
+        out,
+        "recordings  {recordings} running, {pending} walks pending"
+    )?;
+    writeln!(
+        out,
+        "samples     {samples} taken, {lost} lost, {throttled} times throttled"
+    )?;
+    writeln!(out, "deferred    {deferred} samples, {walks} walks")?;
+    for (name, count) in ends(&status.counters).filter(|&(_, count)| count != 0) {
+        writeln!(out, "stacks      {count} {name}")?;
+    }
+    Ok(())
+}
+
+fn size(bytes: u64) -> String {
+    match bytes {
+        0..0x400 => format!("{bytes} B"),
+        0x400..0x10_0000 => format!("{:.1} KiB", bytes as f64 / 1024.0),
+        _ => format!("{:.1} MiB", bytes as f64 / 1024.0 / 1024.0),
+    }
+}
+
+/// Lists the executable files of a process, once for each time that one is loaded.
+fn objects(device: &Device, id: i32) -> Result<Vec<(String, Object)>> {
+    let pid = proc::process_of(id)?;
+    let (tid, maps) = proc::maps(pid)
+        .with_context(|| format!("cannot read the mappings of process {pid} without sudo"))?;
+    let mut seen = HashSet::new();
+    let mut objects = Vec::new();
+    for mapping in symbols::mappings(pid as u32, &maps) {
+        let file = String::from_utf8_lossy(mapping.path).into_owned();
+        if file.starts_with('[') {
+            continue;
+        }
+        let object = match device.object(tid, mapping.start) {
+            Err(error) if proc::is_gone(&error) => continue,
+            other => other.with_context(|| format!("cannot ask the module about {file}"))?,
+        };
+        if seen.insert((mapping.file, object.load_bias)) {
+            objects.push((file, object));
+        }
+    }
+    Ok(objects)
+}
+
+fn registered(object: &Object) -> Option<&'static str> {
+    match object.registered {
+        Object::EXEC => Some("exec"),
+        Object::MMAP => Some("mmap"),
+        Object::WALK => Some("walk"),
+        _ => None,
+    }
+}
+
+fn sframe_address(object: &Object) -> Option<String> {
+    (object.sframe != 0).then(|| format!("{:#x}", object.sframe))
+}
+
+fn object_json((file, object): &(String, Object)) -> Value {
+    json!({
+        "file": file,
+        "load_bias": format!("{:#x}", object.load_bias),
+        "sframe": sframe_address(object),
+        "registered": registered(object),
+        "rows": object.rows,
+        "bytes": object.bytes,
+        "sframe_functions": object.sframe_functions,
+        "eh_frame_functions": object.eh_frame_functions,
+        "damaged_functions": object.damaged_functions,
+        "overruled_functions": object.overruled_functions,
+    })
+}
+
+fn print_objects(out: &mut impl Write, objects: &[(String, Object)]) -> io::Result<()> {
+    let mut line = |[bias, sframe, registered, rows, memory, file]: [&str; 6]| {
+        writeln!(
+            out,
+            "{bias:<15} {sframe:<15} {registered:<10} {rows:>8} {memory:>10}  {file}"
+        )
+    };
+    line([
+        "LOAD BIAS",
+        ".SFRAME",
+        "REGISTERED",
+        "ROWS",
+        "MEMORY",
+        "FILE",
+    ])?;
+    for (file, object) in objects {
+        let mut file = printable(file).into_owned();
+        let Object {
+            damaged_functions: damaged,
+            overruled_functions: overruled,
+            ..
+        } = *object;
+        if damaged != 0 || overruled != 0 {
+            file += &format!(" ({damaged} functions damaged, {overruled} overruled)");
+        }
+        line([
+            &format!("{:#x}", object.load_bias),
+            sframe_address(object).as_deref().unwrap_or("-"),
+            registered(object).unwrap_or("-"),
+            &object.rows.to_string(),
+            &size(object.bytes),
+            &file,
+        ])?;
+    }
+    Ok(())
+}

@@ -1,0 +1,133 @@
+//! The system calls that have no safe wrapper. No other file of the command uses `unsafe`.
+
+#![expect(unsafe_code)]
+
+use std::fs::File;
+use std::io;
+use std::mem::offset_of;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
+use std::ptr::{self, NonNull};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use perf_event_open_sys::bindings::{perf_event_attr, perf_event_mmap_page, PERF_FLAG_FD_CLOEXEC};
+use rustix::mm::{MapFlags, ProtFlags};
+use sframe_unwind::abi;
+use zerocopy::{FromBytes, IntoBytes};
+
+fn result(value: libc::c_int) -> io::Result<libc::c_int> {
+    match value {
+        0.. => Ok(value),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// Makes a request of the module whose argument is plain data, or `()`.
+pub fn request<T: FromBytes + IntoBytes>(
+    device: &File,
+    request: u32,
+    argument: &mut T,
+) -> io::Result<i32> {
+    assert_eq!((request >> 16 & 0x3fff) as usize, size_of::<T>());
+    assert_ne!(request, abi::GET_STACK);
+    // SAFETY: The module touches as many bytes as the request's number says, which is the size of
+    // `T`, and any bytes are a `T`. Only `GET_STACK` follows pointers in its argument.
+    result(unsafe { libc::ioctl(device.as_raw_fd(), request as _, ptr::from_mut(argument)) })
+}
+
+/// Asks the module for a stack of at most `stack.depth` frames: their addresses and sources.
+pub fn request_stack(device: &File, stack: &mut abi::Stack) -> io::Result<Vec<(u64, u8)>> {
+    let mut addresses = vec![0; stack.depth as usize];
+    let mut sources = vec![0; stack.depth as usize];
+    stack.addresses = addresses.as_mut_ptr() as u64;
+    stack.frame_sources = sources.as_mut_ptr() as u64;
+    // SAFETY: The module writes `stack`, and at most `depth` elements of each array.
+    result(unsafe {
+        libc::ioctl(
+            device.as_raw_fd(),
+            abi::GET_STACK as _,
+            ptr::from_mut(stack),
+        )
+    })?;
+    let frames = addresses.into_iter().zip(sources);
+    Ok(frames.take(stack.depth as usize).collect())
+}
+
+/// Opens a hardware or software perf event.
+pub fn perf_event_open(mut attr: perf_event_attr, tid: i32, cpu: i32) -> io::Result<File> {
+    attr.size = size_of::<perf_event_attr>() as u32;
+    let flags = PERF_FLAG_FD_CLOEXEC.into();
+    // SAFETY: The kernel touches only the `size` bytes of `attr`.
+    let fd =
+        result(unsafe { perf_event_open_sys::perf_event_open(&mut attr, tid, cpu, -1, flags) })?;
+    // SAFETY: The descriptor is new, so nothing else owns it.
+    Ok(unsafe { File::from_raw_fd(fd) })
+}
+
+/// The ring buffer of a perf event.
+///
+/// # Invariants
+///
+/// `control` begins a shared mapping of the event: one page, then `size` bytes of records.
+pub struct Ring {
+    control: NonNull<u8>,
+    size: usize,
+}
+
+impl Ring {
+    /// Maps `size` bytes of buffer: a power of two, and at least a page.
+    pub fn map(event: BorrowedFd<'_>, size: usize) -> io::Result<Ring> {
+        let length = rustix::param::page_size() + size;
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: The kernel chooses the address, so no existing memory is replaced.
+        let control = unsafe {
+            rustix::mm::mmap(
+                ptr::null_mut(),
+                length,
+                access,
+                MapFlags::SHARED,
+                event.as_fd(),
+                0,
+            )?
+        };
+        let control = NonNull::new(control.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
+        Ok(Ring { control, size })
+    }
+
+    fn head_and_tail(&self) -> [&AtomicU64; 2] {
+        let head = offset_of!(perf_event_mmap_page, data_head);
+        let tail = offset_of!(perf_event_mmap_page, data_tail);
+        // SAFETY: Both are aligned words of the first page, which the kernel accesses atomically.
+        [head, tail].map(|offset| unsafe { self.control.add(offset).cast().as_ref() })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        let [head, tail] = self.head_and_tail();
+        head.load(Ordering::Relaxed) == tail.load(Ordering::Relaxed)
+    }
+
+    /// Moves every finished record to the end of `records`.
+    pub fn drain(&mut self, records: &mut Vec<u8>) {
+        let [head, tail] = self.head_and_tail();
+        let (mut position, end) = (tail.load(Ordering::Relaxed), head.load(Ordering::Acquire));
+        while position != end {
+            let offset = position as usize % self.size;
+            let length = (self.size - offset).min((end - position) as usize);
+            // SAFETY: The range is inside the mapping, and between tail and head, where the
+            // kernel writes nothing until the tail has moved.
+            records.extend_from_slice(unsafe {
+                let start = self.control.add(rustix::param::page_size() + offset);
+                std::slice::from_raw_parts(start.as_ptr(), length)
+            });
+            position += length as u64;
+        }
+        tail.store(end, Ordering::Release);
+    }
+}
+
+impl Drop for Ring {
+    fn drop(&mut self) {
+        let length = rustix::param::page_size() + self.size;
+        // SAFETY: This is the mapping that `map` made, and references into it borrow `self`.
+        let _ = unsafe { rustix::mm::munmap(self.control.as_ptr().cast(), length) };
+    }
+}
