@@ -1,0 +1,190 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! Each kind of event, on a program whose answer is known.
+
+use std::time::Instant;
+
+use anyhow::{ensure, Context, Result};
+use sframe_unwind_tests::{diag, run, Profile};
+
+use crate::support::{record, refused, service, weight, words, Recorder};
+
+fn check_split(profile: &Profile) -> Result<()> {
+    let (seventy, thirty) = (weight(profile, "seventy"), weight(profile, "thirty"));
+    let share = 100.0 * seventy / (seventy + thirty);
+    diag!("the split is {share:.1} to {:.1}", 100.0 - share);
+    ensure!(
+        (share - 70.0).abs() <= 3.0,
+        "that is more than 3 points off"
+    );
+    Ok(())
+}
+
+pub fn event_cpu_split_is_70_30() -> Result<()> {
+    let recording = record("-e cpu-clock -F 1499 -- SUBJECT split_cpu 4000")?;
+    ensure!(
+        recording.messages.lines().count() == 1,
+        "a good recording needs no advice"
+    );
+    check_split(&recording.profile)
+}
+
+pub fn event_blocked_split_is_70_30() -> Result<()> {
+    let start = Instant::now();
+    let profile = record("--off-cpu -- SUBJECT split_blocked 2")?.profile;
+    let seconds = weight(&profile, "rest") / 1e9;
+    ensure!(
+        (3.6..start.elapsed().as_secs_f64()).contains(&seconds),
+        "4 s of sleep gave {seconds}"
+    );
+    check_split(&profile)
+}
+
+pub fn event_off_cpu_has_threads_that_never_wake() -> Result<()> {
+    let service = service("SUBJECT service")?;
+    for target in [&format!("-p {}", service.pid()), "-a"] {
+        let start = Instant::now();
+        let profile = record(&format!("--off-cpu --duration 1 {target}"))?.profile;
+        let sleeper = profile.select("in never_wakes", 1, |sample| sample.has("never_wakes"))?;
+        sleeper.all("is complete", |s| {
+            s.is_complete() && s.has_kernel("schedule")
+        })?;
+        ensure!(
+            sleeper.samples.len() == 1,
+            "{target}: it was counted more than once"
+        );
+        let seconds = weight(&sleeper, "never_wakes") / 1e9;
+        ensure!(
+            (1.0..start.elapsed().as_secs_f64()).contains(&seconds),
+            "{target}: {seconds} s"
+        );
+    }
+    Ok(())
+}
+
+pub fn event_off_cpu_beside_another() -> Result<()> {
+    let mut service = service("SUBJECT service")?;
+    let arguments = format!("-e cpu-clock -F 499 --off-cpu -p {}", service.pid());
+    let recorder = Recorder::start("perf.data", &arguments)?;
+    service.write_line("")?;
+    service.read_line()?;
+    let profile = recorder.interrupt()?.profile;
+    profile.select("on the CPU", 10, |sample| {
+        sample.has("new_thread") && sample.kernel.is_empty()
+    })?;
+    ensure!(
+        weight(&profile, "never_wakes") >= 0.8e9,
+        "the sleeper's time is missing"
+    );
+    Ok(())
+}
+
+pub fn event_default_suits_the_machine() -> Result<()> {
+    let recording = record("-F 499 -- SUBJECT spin 500")?;
+    recording
+        .profile
+        .within("work", 10)?
+        .all("is complete", |sample| sample.is_complete())?;
+    let has_pmu = run(&words("perf stat -e cycles -x, -o /dev/stdout true"))
+        .is_ok_and(|counts| counts.contains("cycles") && !counts.contains("<not"));
+    let (events, expected) = (
+        run(&["perf", "evlist"])?,
+        if has_pmu { "cycles" } else { "cpu-clock" },
+    );
+    ensure!(
+        events.lines().any(|event| event == expected),
+        "expected {expected} in {events}"
+    );
+    if !has_pmu {
+        refused(
+            "sframe record -e cycles -- true",
+            1,
+            &["cycles", "-e cpu-clock"],
+        )?;
+    }
+    Ok(())
+}
+
+/// Records 60 calls of `marked`.
+fn count_calls(event: &str, expected: usize) -> Result<Profile> {
+    let profile = record(&format!("-e {event} -- SUBJECT calls 60"))?.profile;
+    ensure!(
+        profile.samples.len() == expected,
+        "{event} gave {}",
+        profile.samples.len()
+    );
+    profile.all("is complete and under the calls", |sample| {
+        sample.is_complete()
+            && sample
+                .names()
+                .windows(3)
+                .any(|w| w == ["marked", "calls", "main"])
+    })?;
+    Ok(profile)
+}
+
+pub fn event_tracepoint_counts_exactly() -> Result<()> {
+    count_calls("syscalls:sys_enter_getppid -c 10", 6)?;
+    count_calls("syscalls:sys_enter_getppid,syscalls:sys_exit_getppid", 120)?;
+    let script = run(&words("perf script -F ip,sym"))?;
+    ensure!(
+        script.matches(" marked\n").count() == 120,
+        "perf script differs: {script}"
+    );
+    Ok(())
+}
+
+pub fn event_breakpoints_count_exactly() -> Result<()> {
+    let addresses = run(&words("SUBJECT addresses"))?;
+    let (function, variable) = addresses.trim().split_once(' ').context("no addresses")?;
+    let hits = count_calls(&format!("mem:{function}:x"), 60)?;
+    hits.all("is at the entry", |sample| {
+        format!("{:#x}", sample.user[0].ip) == function
+    })?;
+    count_calls(&format!("mem:{variable}/4:w:u"), 60).map(drop)
+}
+
+pub fn event_modifiers_choose_the_mode() -> Result<()> {
+    let profile = |mode| {
+        record(&format!(
+            "-e cpu-clock:{mode} -F 999 -- SUBJECT both_modes 700"
+        ))
+    };
+    let user = profile("u")?.profile;
+    user.within("work", 10)?;
+    user.all("is in user mode", |sample| sample.kernel.is_empty())?;
+    let kernel = profile("k")?.profile;
+    kernel.select("reading", 10, |sample| {
+        sample.has_kernel("read") && sample.has("both_modes")
+    })?;
+    kernel.all("is in the kernel", |sample| !sample.kernel.is_empty())
+}
+
+pub fn event_max_stack_cuts_and_extends() -> Result<()> {
+    let profile = |flag| {
+        record(&format!("-e cpu-clock -F 99 {flag} -- SUBJECT deep 500"))?
+            .profile
+            .within("work", 3)
+    };
+    profile("")?.all("is cut at 1,024", |s| {
+        s.end == "depth" && s.user.len() == 1024
+    })?;
+    profile("--max-stack 2000")?.all("has 1,500 levels", |sample| {
+        sample.is_complete() && sample.names().iter().filter(|&&it| it == "descend").count() == 1500
+    })
+}
+
+pub fn event_stock_perf_names_kernel_and_user_frames() -> Result<()> {
+    let service = service("SUBJECT service")?;
+    record(&format!("--off-cpu --duration 0.1 -p {}", service.pid()))?;
+    let script = run(&words("perf script -F comm,ip,sym"))?;
+    for name in [
+        "record-subject",
+        " schedule\n",
+        " never_wakes\n",
+        " service\n",
+    ] {
+        ensure!(script.contains(name), "no {name:?} in {script}");
+    }
+    Ok(())
+}

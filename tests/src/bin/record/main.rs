@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! `sframe record`, `sframe status` and `sframe stack`, as their users meet them.
+
+mod endings;
+mod events;
+mod live;
+mod rights;
+mod support;
+mod targets;
+
+use sframe_unwind_tests::{cases, ktap};
+
+use {endings::*, events::*, live::*, rights::*, targets::*};
+
+fn main() -> std::process::ExitCode {
+    ktap::main(cases![
+        event_cpu_split_is_70_30,
+        event_blocked_split_is_70_30,
+        event_off_cpu_has_threads_that_never_wake,
+        event_off_cpu_beside_another,
+        event_default_suits_the_machine,
+        event_tracepoint_counts_exactly,
+        event_breakpoints_count_exactly,
+        event_modifiers_choose_the_mode,
+        event_max_stack_cuts_and_extends,
+        event_stock_perf_names_kernel_and_user_frames,
+        target_300_short_processes,
+        target_process_older_than_the_module,
+        target_threads_born_while_attaching_count_once,
+        target_process_without_its_main_thread,
+        target_cpu_list,
+        target_cgroup,
+        target_pid_namespace,
+        target_shared_by_several_recorders,
+        ending_passes_on_the_exit_status,
+        ending_by_signal_leaves_a_whole_file,
+        ending_by_duration,
+        ending_by_sigkill_keeps_what_was_written,
+        ending_on_a_full_disk_keeps_what_was_written,
+        ending_at_the_start_keeps_the_old_file,
+        ending_shows_losses,
+        ending_shows_throttling,
+        ending_names_the_file_at_fault,
+        ending_late_takes_no_more_memory,
+        rights_without_the_module,
+        rights_without_cap_perfmon,
+        rights_with_cap_perfmon_alone,
+        rights_at_debians_paranoid_level,
+        live_status_of_the_module,
+        live_status_of_a_process,
+        live_stack_of_every_thread,
+        live_stack_options,
+    ])
+}
