@@ -51,7 +51,8 @@ pub const MAX_BUFFER: u32 = 1 << 28;
 pub const GET_VERSION: u32 = request::<()>(0, 0);
 /// Begins a recording, given a [`Config`]. `EBUSY`: this file has one. `EMFILE`: too many exist.
 pub const START: u32 = request::<Config>(IN, 1);
-/// Samples an [`Event`]. The errors are those of `perf_event_open`.
+/// Samples an [`Event`]. The errors are those of `perf_event_open`, and `EEXIST` if the thread has,
+/// perhaps by inheritance, this recording's event of that `id` for that CPU.
 pub const ADD_EVENT: u32 = request::<Event>(IN, 2);
 /// Removes the events and resolves every pending cookie, also those of sleeping tasks.
 pub const STOP: u32 = request::<()>(0, 3);

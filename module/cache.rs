@@ -1,0 +1,229 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! The files that the module knows, shared by all processes.
+//!
+//! The cache is set-associative, so that a lookup takes no lock and a bounded time. Nothing is kept
+//! for a process: each walk goes from address to mapping to file, and so nothing can go stale on
+//! fork, `dlclose` or exit.
+
+use crate::{
+    image::Image,
+    object::{read_layout, Churn, Object},
+    sframe::{abi, elf::Interrupted, stack::Sources},
+    sys::{
+        cpu::{self, SECOND},
+        file::FileKey,
+        rcu::RcuSlot,
+    },
+};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{rcu, Arc, Mutex},
+};
+
+const SET_BITS: u32 = 10;
+const WAYS: usize = 8;
+
+/// A file that changes more often than this within [`CHURN_TIME`] gets no tables for the rest of it.
+const MAX_CHANGES: u32 = 32;
+const CHURN_TIME: u64 = 10 * SECOND;
+
+/// What only the holder of `writer` changes.
+#[derive(Default)]
+struct Writer {
+    /// Where the search for something to drop goes on.
+    hand: usize,
+    builds: u64,
+    evictions: u64,
+    refused_files: u64,
+    damaged_functions: u64,
+    overruled_functions: u64,
+}
+
+/// Adds to a counter.
+fn count(counter: &mut u64, amount: u64) {
+    *counter = counter.saturating_add(amount);
+}
+
+#[pin_data]
+pub(crate) struct Cache {
+    slots: KVVec<RcuSlot<Object>>,
+    byte_limit: u64,
+    /// Held to change a slot, and never during I/O.
+    #[pin]
+    writer: Mutex<Writer>,
+}
+
+impl Cache {
+    /// Context: task, may sleep.
+    pub(crate) fn new(byte_limit: u64) -> Result<Arc<Self>> {
+        let mut slots = KVVec::with_capacity(WAYS << SET_BITS, GFP_KERNEL)?;
+        for _ in 0..WAYS << SET_BITS {
+            slots.push(RcuSlot::new(), GFP_KERNEL)?;
+        }
+        let cache = pin_init!(Self {
+            slots,
+            byte_limit,
+            writer <- new_mutex!(Writer::default()),
+        });
+        Arc::pin_init(cache, GFP_KERNEL)
+    }
+
+    /// Returns the slots for all versions of a file. Context: any.
+    fn set(&self, key: &FileKey) -> &[RcuSlot<Object>] {
+        let set = key.inode.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - SET_BITS);
+        let mut sets = self.slots.chunks_exact(WAYS);
+        sets.nth(set as usize).unwrap_or_default()
+    }
+
+    /// Context: any.
+    #[inline]
+    pub(crate) fn peek<'a>(
+        &'a self,
+        key: &FileKey,
+        rcu: &'a rcu::Guard,
+    ) -> Option<&'a Arc<Object>> {
+        let mut objects = self.set(key).iter().filter_map(|slot| slot.get(rcu));
+        objects.find(|object| object.key == *key)
+    }
+
+    /// Context: task.
+    pub(crate) fn get(&self, key: &FileKey) -> Option<Arc<Object>> {
+        self.peek(key, &rcu::read_lock()).cloned()
+    }
+
+    /// Returns the file's entry, and makes it if there is none. Context: task, may sleep.
+    pub(crate) fn register(
+        &self,
+        image: &mut Image,
+        origin: u32,
+    ) -> Result<Arc<Object>, Interrupted> {
+        let key = *image.key();
+        if let Some(object) = self.get(&key) {
+            return Ok(object);
+        }
+        let layout = read_layout(image)?;
+
+        let mut writer = self.writer.lock();
+        if let Some(object) = self.get(&key) {
+            return Ok(object);
+        }
+        let (slot, churn) = self.make_way(&key, &mut writer).ok_or(Interrupted)?;
+        if layout.is_some() && churn.changes > MAX_CHANGES {
+            count(&mut writer.refused_files, 1);
+            return Err(Interrupted);
+        }
+        let object = Object::new(key, origin, churn, layout);
+        let object = Arc::new(object, GFP_KERNEL).map_err(|_| Interrupted)?;
+        let replaces = slot.get(&rcu::read_lock()).is_some();
+        slot.set(object.clone()).map_err(|_| Interrupted)?;
+        count(&mut writer.evictions, replaces.into());
+        Ok(object)
+    }
+
+    /// Chooses the slot for a new entry: that of the file's last version, or an empty one, or one
+    /// that was not used lately. Context: task.
+    fn make_way(&self, key: &FileKey, writer: &mut Writer) -> Option<(&RcuSlot<Object>, Churn)> {
+        let rcu = rcu::read_lock();
+        let set = self.set(key);
+        let now = cpu::now();
+        let mut churn = Churn {
+            changes: 0,
+            since: now,
+        };
+        for slot in set {
+            if let Some(old) = slot.get(&rcu).filter(|old| old.key.same_file(key)) {
+                if now.saturating_sub(old.churn.since) < CHURN_TIME {
+                    churn = old.churn;
+                    churn.changes = churn.changes.saturating_add(1);
+                }
+                return Some((slot, churn));
+            }
+        }
+        let empty = set.iter().find(|slot| slot.get(&rcu).is_none());
+        let slot = empty.or_else(|| {
+            writer.hand = writer.hand.wrapping_add(1);
+            let mut round = set.iter().cycle().skip(writer.hand % WAYS).take(2 * WAYS);
+            let unused = round.find(|slot| slot.get(&rcu).is_some_and(|old| !old.take_used()));
+            unused.or(set.last())
+        })?;
+        Some((slot, churn))
+    }
+
+    /// Makes sure of an object's table for `sources`. Context: task, may sleep.
+    pub(crate) fn build(
+        &self,
+        object: &Object,
+        image: &mut Image,
+        sources: Sources,
+    ) -> Result<(), Interrupted> {
+        let Some(stats) = object.build(image, sources)? else {
+            return Ok(());
+        };
+        let mut writer = self.writer.lock();
+        match stats {
+            Some(stats) => {
+                count(&mut writer.builds, 1);
+                count(
+                    &mut writer.damaged_functions,
+                    stats.damaged_functions as u64,
+                );
+                count(
+                    &mut writer.overruled_functions,
+                    stats.overruled_functions as u64,
+                );
+                self.trim(object, &mut writer);
+            }
+            None => count(&mut writer.refused_files, 1),
+        }
+        Ok(())
+    }
+
+    /// Drops files, the unused first and never `keep`, until the rest fit. Context: task.
+    fn trim(&self, keep: &Object, writer: &mut Writer) {
+        let rcu = rcu::read_lock();
+        let bytes = self.objects(&rcu).map(|object| object.bytes());
+        let mut bytes = bytes.fold(0, u64::saturating_add);
+        for _ in 0..self.slots.len().saturating_mul(2) {
+            if bytes <= self.byte_limit {
+                break;
+            }
+            writer.hand = writer.hand.wrapping_add(1) % (WAYS << SET_BITS);
+            let Some(slot) = self.slots.get(writer.hand) else {
+                break;
+            };
+            if let Some(old) = slot.get(&rcu) {
+                if old.key != keep.key && !old.take_used() {
+                    bytes = bytes.saturating_sub(old.bytes());
+                    slot.clear();
+                    count(&mut writer.evictions, 1);
+                }
+            }
+        }
+    }
+
+    /// Context: any.
+    fn objects<'a>(&'a self, rcu: &'a rcu::Guard) -> impl Iterator<Item = &'a Arc<Object>> {
+        self.slots.iter().filter_map(|slot| slot.get(rcu))
+    }
+
+    /// Fills in the cache's part of the status. Context: task, may sleep.
+    pub(crate) fn describe(&self, status: &mut abi::Status) {
+        let writer = self.writer.lock();
+        status.byte_limit = self.byte_limit;
+        status.builds = writer.builds;
+        status.evictions = writer.evictions;
+        status.refused_files = writer.refused_files;
+        status.damaged_functions = writer.damaged_functions;
+        status.overruled_functions = writer.overruled_functions;
+        for object in self.objects(&rcu::read_lock()) {
+            count(&mut status.files, 1);
+            count(&mut status.bytes, object.bytes());
+            for stats in object.stats() {
+                count(&mut status.tables, 1);
+                count(&mut status.rows, stats.rows as u64);
+            }
+        }
+    }
+}

@@ -1,0 +1,94 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! The bytes behind a mapping, as the library reads them. Context of all: task, may sleep.
+//!
+//! They come from the file and never from the mapping, which its process can alter.
+
+use crate::{
+    sframe::elf::{File, Interrupted},
+    sys::{
+        cpu,
+        file::{FileKey, MappedFile, ModulePin, Storage},
+        mm::Mapping,
+    },
+};
+
+/// On whose time a file is read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reader {
+    /// That of a task which has the file mapped, and could block on it anyway.
+    Mapper,
+    /// That of a recorder or an inspector, whom no user's FUSE server may hold up.
+    Observer,
+}
+
+enum Bytes {
+    File(MappedFile),
+    Vdso(&'static [u8]),
+}
+
+/// One version of an executable file, or the vDSO.
+pub(crate) struct Image {
+    key: FileKey,
+    bytes: Bytes,
+    reader: Reader,
+}
+
+impl Image {
+    /// Returns the image of a mapping, if it has one that can be read.
+    pub(crate) fn new(mapping: &Mapping, file: Option<MappedFile>, reader: Reader) -> Option<Self> {
+        let bytes = match file {
+            Some(file) => Bytes::File(file),
+            None => Bytes::Vdso(mapping.vdso_image()?),
+        };
+        let key = *mapping.key()?;
+        Some(Self { key, bytes, reader })
+    }
+
+    pub(crate) fn key(&self) -> &FileKey {
+        &self.key
+    }
+
+    /// Runs `parse` on the bytes, and fails if they are out of reach or changed meanwhile.
+    pub(crate) fn parse<T>(
+        &mut self,
+        parse: impl FnOnce(&mut Self) -> T,
+    ) -> Result<T, Interrupted> {
+        let mut _pin = None;
+        if let Bytes::File(file) = &self.bytes {
+            match file.storage() {
+                Storage::Local | Storage::Unreadable => {}
+                Storage::Fuse if self.reader == Reader::Observer => return Err(Interrupted),
+                Storage::Fuse | Storage::Remote => {
+                    _pin = Some(ModulePin::new().ok_or(Interrupted)?)
+                }
+            }
+            file.watch();
+        }
+        let result = parse(self);
+        match &self.bytes {
+            Bytes::File(file) if file.key() != self.key => Err(Interrupted),
+            _ => Ok(result),
+        }
+    }
+}
+
+impl File for Image {
+    fn size(&self) -> u64 {
+        match &self.bytes {
+            Bytes::File(file) if file.storage() == Storage::Unreadable => 0,
+            _ => self.key.size,
+        }
+    }
+
+    fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> Result<(), Interrupted> {
+        match &mut self.bytes {
+            Bytes::File(file) => file.read_exact(offset, buffer).map_err(|_| Interrupted),
+            Bytes::Vdso(bytes) => bytes.read_at(offset, buffer),
+        }
+    }
+
+    fn checkpoint(&mut self) -> Result<(), Interrupted> {
+        cpu::yield_killable().map_err(|_| Interrupted)
+    }
+}

@@ -1,0 +1,146 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! Looking at another task without stopping or waking it. Context of all: task, may sleep.
+
+use crate::{
+    cache::Cache,
+    memory::zeros,
+    object::{load_bias, read_layout},
+    recording::Recording,
+    records::KERNEL_DEPTH,
+    sframe::{
+        abi,
+        stack::{End, Sources},
+    },
+    sys::{
+        cpu::{self, SECOND},
+        mm::Kind,
+        task::{self, Phase, UserRegs},
+    },
+    walk_now::{self, Walked},
+    walk_patient::{Process, Trace},
+};
+use kernel::{prelude::*, task::Task};
+
+/// How long to try for the stack of a task that keeps moving.
+const PATIENCE: u64 = 2 * SECOND;
+
+/// Walks a task that is off the CPU, and runs `meanwhile`. Gives `None` unless it stayed off.
+fn walk_resting<T>(
+    cache: &Cache,
+    task: &Task,
+    sources: Sources,
+    trace: &mut Trace,
+    meanwhile: impl FnOnce() -> T,
+) -> Option<T> {
+    let before = task::switches(task)?;
+    match Process::of(cache, task) {
+        Some(process) => trace.fill(|out| process.walk(sources, out)),
+        None => trace.walked = Walked::empty(End::NoUserStack),
+    }
+    let result = meanwhile();
+    (task::switches(task) == Some(before)).then_some(result)
+}
+
+/// Has a running task walk itself, in an interrupt. Tells whether it was running.
+fn walk_running(cache: &Cache, task: &Task, sources: Sources, trace: &mut Trace) -> bool {
+    let mut caught = false;
+    task::interrupt(task, || {
+        caught = true;
+        trace.fill(|out| match task::current_phase() {
+            Phase::Running => walk_now::walk(cache, sources, &UserRegs::current(), out),
+            _ => Walked::empty(End::NoUserStack),
+        });
+    });
+    caught
+}
+
+/// Returns a task's user stack as it is now.
+pub(crate) fn stack(cache: &Cache, task: &Task, sources: Sources, depth: usize) -> Result<Trace> {
+    let mut trace = Trace::new(depth)?;
+    let mut deadline = cpu::now().saturating_add(PATIENCE);
+    let mut missed = None;
+    loop {
+        if walk_resting(cache, task, sources, &mut trace, || ()).is_some() {
+            return Ok(trace);
+        }
+        let caught = walk_running(cache, task, sources, &mut trace);
+        let walked = trace.walked;
+        if caught && !walked.end.needs_sleep() {
+            return Ok(trace);
+        }
+        if cpu::now() > deadline {
+            if !caught {
+                trace.walked = Walked::empty(End::Busy);
+            }
+            return Ok(trace);
+        }
+        if let Some(process) = Process::of(cache, task).filter(|_| caught) {
+            let begun = cpu::now();
+            process.catch_up(sources, &walked);
+            // The time to build a table is not the task's fault, unless it builds nothing.
+            if walked.end == End::NoTable && missed.replace(walked.missed) != Some(walked.missed) {
+                deadline = deadline.saturating_add(cpu::now().saturating_sub(begun));
+            }
+        }
+        cpu::yield_killable()?;
+    }
+}
+
+/// Adds a sample of a thread that is off the CPU to a recording.
+pub(crate) fn sample_blocked(recording: &Recording, blocked: &abi::Blocked) -> Result {
+    let kernel_depth = match blocked.flags {
+        0 => KERNEL_DEPTH,
+        abi::Event::EXCLUDE_KERNEL_FRAMES => 0,
+        _ => return Err(EINVAL),
+    };
+    let task = task::find(blocked.tid)?;
+    let mut kernel = zeros(KERNEL_DEPTH)?;
+    let mut trace = Trace::new(recording.depth)?;
+    // The time is taken while it is still off the CPU, so its switch back in comes later.
+    let rest = || {
+        let frames = task::kernel_frames(&task, &mut kernel);
+        (frames, recording.head(&task, blocked.id, abi::MISC_KERNEL))
+    };
+    let (cache, sources) = (&recording.cache, recording.sources);
+    let (frames, mut head) = walk_resting(cache, &task, sources, &mut trace, rest).ok_or(EAGAIN)?;
+    head.period = 1;
+    head.ip = kernel.first().copied().unwrap_or(0);
+    kernel.truncate(frames.min(kernel_depth));
+    recording.add_blocked(head, &kernel, &trace);
+    Ok(())
+}
+
+/// Describes the file that a thread has mapped at an address, and registers nothing.
+pub(crate) fn object(cache: &Cache, tid: i32, address: u64) -> Result<abi::Object> {
+    let task = task::find(tid)?;
+    let (mapping, image) = Process::of(cache, &task).ok_or(ESRCH)?.find(address);
+    let mut image = image
+        .filter(|_| mapping.kind() == Kind::FileText)
+        .ok_or(ENOENT)?;
+    let mut out = abi::Object {
+        tid,
+        address,
+        ..Default::default()
+    };
+    let layout = match cache.get(image.key()) {
+        Some(object) => {
+            out.registered = object.origin;
+            for stats in object.stats() {
+                out.rows = out.rows.saturating_add(stats.rows as u64);
+                out.bytes = out.bytes.saturating_add(stats.bytes as u64);
+                out.sframe_functions = stats.sframe_functions as u32;
+                out.eh_frame_functions = stats.eh_frame_functions as u32;
+                out.damaged_functions = stats.damaged_functions as u32;
+                out.overruled_functions = stats.overruled_functions as u32;
+            }
+            object.layout.clone()
+        }
+        None => read_layout(&mut image).map_err(|_| EIO)?,
+    };
+    if let Some((layout, bias)) = layout.and_then(|l| load_bias(&l, &mapping).map(|b| (l, b))) {
+        out.load_bias = bias;
+        out.sframe = layout.sframe_address().map_or(0, |a| a.wrapping_add(bias));
+    }
+    Ok(out)
+}

@@ -1,0 +1,176 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! The count of what became of each sample, for each recording and for the module.
+
+use crate::{
+    sframe::{abi, stack::End},
+    sys::cpu::PerCpu,
+};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc, Mutex,
+    },
+};
+
+/// The most recordings at one time.
+const MAX_RECORDINGS: usize = 64;
+
+/// A count that any context can add to.
+pub(crate) struct Count(Atomic<u64>);
+
+impl Default for Count {
+    fn default() -> Self {
+        Self(Atomic::new(0))
+    }
+}
+
+impl Count {
+    /// Context: any.
+    pub(crate) fn add(&self, amount: u64) {
+        self.0.add(amount, Relaxed);
+    }
+
+    /// Context: any.
+    fn add_to(&self, sum: &mut u64) {
+        *sum = sum.wrapping_add(self.0.load(Relaxed));
+    }
+}
+
+/// One CPU's part of a recording's `abi::Counters`.
+#[derive(Default)]
+pub(crate) struct Tally {
+    pub(crate) samples: Count,
+    pub(crate) lost: Count,
+    pub(crate) deferred: Count,
+    pub(crate) walks: Count,
+    pub(crate) throttled: Count,
+    ends: [Count; 16],
+    cookies: Count,
+}
+
+impl Tally {
+    /// Counts samples whose stack is settled. Context: any.
+    pub(crate) fn ended(&self, end: End, samples: u64) {
+        if let Some(count) = self.ends.get(end as usize) {
+            count.add(samples);
+        }
+    }
+
+    /// Makes a cookie for `cpu`, whose tally this is. Context: any.
+    pub(crate) fn next_cookie(&self, cpu: u32) -> u64 {
+        loop {
+            let counter = self.cookies.0.fetch_add(1, Relaxed).wrapping_add(1);
+            if let Some(cookie) = abi::cookie(cpu as u16, counter) {
+                return cookie;
+            }
+        }
+    }
+}
+
+/// Adds a recording's counts to `sum`. Context: any.
+fn add_up(tallies: &PerCpu<Tally>, sum: &mut abi::Counters) {
+    for tally in tallies.iter() {
+        tally.samples.add_to(&mut sum.samples);
+        tally.lost.add_to(&mut sum.lost);
+        tally.deferred.add_to(&mut sum.deferred);
+        tally.walks.add_to(&mut sum.walks);
+        tally.throttled.add_to(&mut sum.throttled);
+        for (count, sum) in tally.ends.iter().zip(&mut sum.ends) {
+            count.add_to(sum);
+        }
+    }
+}
+
+#[derive(Default)]
+struct Books {
+    open: KVec<Arc<PerCpu<Tally>>>,
+    /// The sum over the recordings that are gone.
+    closed: abi::Counters,
+}
+
+/// The counts of all recordings.
+#[pin_data]
+pub(crate) struct Ledger {
+    /// The length of `books.open`, for those who cannot take the lock.
+    recordings: Atomic<usize>,
+    #[pin]
+    books: Mutex<Books>,
+}
+
+impl Ledger {
+    /// Context: task, may sleep.
+    pub(crate) fn new() -> Result<Arc<Self>> {
+        let ledger = pin_init!(Self {
+            recordings: Atomic::new(0),
+            books <- new_mutex!(Books::default()),
+        });
+        Arc::pin_init(ledger, GFP_KERNEL)
+    }
+
+    /// Context: any.
+    pub(crate) fn is_recording(&self) -> bool {
+        self.recordings.load(Relaxed) != 0
+    }
+
+    /// Fills in the recordings' part of the status. Context: task, may sleep.
+    pub(crate) fn describe(&self, status: &mut abi::Status) {
+        let books = self.books.lock();
+        status.recordings = books.open.len() as u64;
+        status.counters = books.closed;
+        let (mut cookies, mut walks) = (0, 0);
+        for tallies in books.open.iter() {
+            add_up(tallies, &mut status.counters);
+            for tally in tallies.iter() {
+                tally.cookies.add_to(&mut cookies);
+                tally.walks.add_to(&mut walks);
+            }
+        }
+        status.pending = cookies.saturating_sub(walks);
+    }
+}
+
+/// One recording's entry in the [`Ledger`].
+pub(crate) struct Account {
+    ledger: Arc<Ledger>,
+    tallies: Arc<PerCpu<Tally>>,
+}
+
+impl Account {
+    /// Context: task, may sleep.
+    pub(crate) fn open(ledger: Arc<Ledger>) -> Result<Self> {
+        let tallies = Arc::new(PerCpu::new(|| Ok(Tally::default()))?, GFP_KERNEL)?;
+        let mut books = ledger.books.lock();
+        if books.open.len() >= MAX_RECORDINGS {
+            return Err(EMFILE);
+        }
+        books.open.push(tallies.clone(), GFP_KERNEL)?;
+        ledger.recordings.store(books.open.len(), Relaxed);
+        drop(books);
+        Ok(Self { ledger, tallies })
+    }
+
+    /// Returns this CPU's number and tally. Context: any.
+    pub(crate) fn local(&self) -> Option<(u32, &Tally)> {
+        self.tallies.local()
+    }
+
+    /// Context: any.
+    pub(crate) fn counters(&self) -> abi::Counters {
+        let mut sum = abi::Counters::default();
+        add_up(&self.tallies, &mut sum);
+        sum
+    }
+}
+
+impl Drop for Account {
+    /// Context: task, may sleep.
+    fn drop(&mut self) {
+        let mut books = self.ledger.books.lock();
+        books.open.retain(|open| !Arc::ptr_eq(open, &self.tallies));
+        self.ledger.recordings.store(books.open.len(), Relaxed);
+        add_up(&self.tallies, &mut books.closed);
+    }
+}

@@ -1,0 +1,182 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! What is known of one version of one executable file: its layout and its write-once tables.
+
+use crate::{
+    image::Image,
+    memory::Kvmalloc,
+    sframe::{
+        elf::{Interrupted, Layout},
+        stack::Sources,
+        table::{Stats, Table, View},
+        walk::Text,
+        Error,
+    },
+    sys::{
+        cpu::{self, SECOND},
+        file::FileKey,
+        mm::{Kind, Mapping},
+    },
+    ARCH,
+};
+use kernel::sync::{
+    atomic::{Acquire, Atomic, Relaxed, Release},
+    SetOnce,
+};
+
+/// How long a task waits for another that is building the table, before it builds its own.
+const PATIENCE: u64 = 2 * SECOND;
+
+/// Turns a file's own fault into `None`, which is remembered. A shortage or an I/O error is not, or
+/// one process could spoil the file for all.
+fn lasting<T>(result: Result<T, Error>) -> Result<Option<T>, Interrupted> {
+    match result {
+        Err(error) if error.is_transient() => Err(Interrupted),
+        result => Ok(result.ok()),
+    }
+}
+
+/// Reads the headers, and gives `None` if it is no ELF file of ours. Context: task, may sleep.
+pub(crate) fn read_layout(image: &mut Image) -> Result<Option<Layout>, Interrupted> {
+    Ok(lasting(image.parse(Layout::read)?)?.filter(|layout| layout.arch() == ARCH))
+}
+
+/// Returns what is added to a file's addresses in a mapping of it. Context: any.
+pub(crate) fn load_bias(layout: &Layout, mapping: &Mapping) -> Option<u64> {
+    let range = mapping.range();
+    let length = range.end.saturating_sub(range.start);
+    layout.load_bias(range.start, length, mapping.offset())
+}
+
+/// Describes executable memory that no table covers. Context: any.
+pub(crate) fn bare_text(mapping: &Mapping) -> Text<'static> {
+    Text {
+        start: mapping.range().start,
+        end: mapping.range().end,
+        bias: 0,
+        table: View::EMPTY,
+        vdso: mapping.kind() == Kind::Vdso,
+    }
+}
+
+/// How often a file has changed lately.
+#[derive(Clone, Copy)]
+pub(crate) struct Churn {
+    pub(crate) changes: u32,
+    pub(crate) since: u64,
+}
+
+/// A file in the cache.
+pub(crate) struct Object {
+    pub(crate) key: FileKey,
+    /// What brought it into the cache, as in `abi::Object::registered`.
+    pub(crate) origin: u32,
+    pub(crate) churn: Churn,
+    pub(crate) layout: Option<Layout>,
+    /// One for each choice of `.sframe` and `.eh_frame`. `None` inside is a refusal.
+    tables: [SetOnce<Option<Table<Kvmalloc>>>; 4],
+    building: Atomic<u32>,
+    /// It was used since the cache last looked for something to drop.
+    used: Atomic<u32>,
+}
+
+impl Object {
+    /// Context: any.
+    pub(crate) fn new(key: FileKey, origin: u32, churn: Churn, layout: Option<Layout>) -> Self {
+        Self {
+            key,
+            origin,
+            churn,
+            layout,
+            tables: Default::default(),
+            building: Atomic::new(0),
+            used: Atomic::new(1),
+        }
+    }
+
+    /// Context: any.
+    fn slot(&self, sources: Sources) -> &SetOnce<Option<Table<Kvmalloc>>> {
+        let [neither, sframe, eh_frame, both] = &self.tables;
+        let wants = |source| sources.contains(source);
+        match (wants(Sources::SFRAME), wants(Sources::EH_FRAME)) {
+            (false, false) => neither,
+            (true, false) => sframe,
+            (false, true) => eh_frame,
+            (true, true) => both,
+        }
+    }
+
+    /// Tells whether a walk with these sources has nothing to wait for. Context: any.
+    pub(crate) fn is_ready(&self, sources: Sources) -> bool {
+        self.layout.is_none() || self.slot(sources).as_ref().is_some()
+    }
+
+    /// Describes a mapping of the file, unless its table is still to be built. Context: any.
+    #[inline]
+    pub(crate) fn text(&self, mapping: &Mapping, sources: Sources) -> Option<Text<'_>> {
+        // Look first, so that the CPUs can go on sharing the cache line.
+        if self.used.load(Relaxed) == 0 {
+            self.used.store(1, Relaxed);
+        }
+        let mut text = bare_text(mapping);
+        if let Some(layout) = &self.layout {
+            let table = self.slot(sources).as_ref()?;
+            if let (Some(table), Some(bias)) = (table, load_bias(layout, mapping)) {
+                text.bias = bias;
+                text.table = table.view();
+            }
+        }
+        Some(text)
+    }
+
+    /// Makes sure of the table for `sources`. If this call built it, gives its figures, or `None`
+    /// inside for a refusal. Context: task, may sleep.
+    pub(crate) fn build(
+        &self,
+        image: &mut Image,
+        sources: Sources,
+    ) -> Result<Option<Option<Stats>>, Interrupted> {
+        let Some(layout) = &self.layout else {
+            return Ok(None);
+        };
+        // All threads of a process tend to miss at once, and one build will do. But the builder
+        // may be starved or stuck, which must not hold up the others.
+        let deadline = cpu::now().saturating_add(PATIENCE);
+        let first = loop {
+            if self.is_ready(sources) {
+                return Ok(None);
+            }
+            let first = self.building.cmpxchg(0, 1, Acquire).is_ok();
+            if first || cpu::now() > deadline {
+                break first;
+            }
+            cpu::nap_killable().map_err(|_| Interrupted)?;
+        };
+        let built = image.parse(|image| Table::build(image, layout, sources | Sources::FP));
+        let result = built.and_then(lasting).map(|table| {
+            let stats = table.as_ref().map(Table::stats);
+            self.slot(sources).populate(table).then_some(stats)
+        });
+        if first {
+            self.building.store(0, Release);
+        }
+        result
+    }
+
+    /// Returns the figures of the tables that exist, the widest choice last. Context: any.
+    pub(crate) fn stats(&self) -> impl Iterator<Item = Stats> + '_ {
+        let tables = self.tables.iter().filter_map(SetOnce::as_ref);
+        tables.flatten().map(Table::stats)
+    }
+
+    /// Returns the memory that the file holds. Context: any.
+    pub(crate) fn bytes(&self) -> u64 {
+        let tables = self.stats().map(|stats| stats.bytes as u64);
+        tables.fold(size_of::<Self>() as u64, u64::saturating_add)
+    }
+
+    /// Tells whether it was used since the last call. Context: any.
+    pub(crate) fn take_used(&self) -> bool {
+        self.used.xchg(0, Relaxed) != 0
+    }
+}

@@ -1,0 +1,223 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! A recording's buffers, and the ways in which its pending cookies get their stacks.
+//!
+//! A cookie is an open [`Work`] whose data are the cookie and the event's ID. Whoever closes the
+//! work writes the stack and counts its samples, so each is resolved exactly once: by task work, by
+//! the hook before exit or exec, or by the recorder at the end.
+
+use crate::{
+    cache::Cache,
+    ledger::Account,
+    records::{self, Record, KERNEL_DEPTH},
+    sframe::{
+        abi::{self, SampleHead, SampleId},
+        stack::{End, Sources},
+    },
+    sys::{
+        cpu::{self, Waker, SECOND},
+        ring::{Priority, Rings},
+        task::{self, Phase, UserRegs},
+        work::{Pool, Work, Worker},
+    },
+    walk_now::{self, Frames, Walked},
+    walk_patient::{Process, Trace},
+    Shared,
+};
+use kernel::{
+    pid_namespace::PidNamespace,
+    prelude::*,
+    sync::{aref::ARef, Arc},
+    task::Task,
+};
+
+/// A recording's pending cookies, and through them the recording.
+pub(crate) type Pending = Pool<Arc<Recording>>;
+
+#[pin_data]
+pub(crate) struct Recording {
+    pub(crate) cache: Arc<Cache>,
+    pub(crate) sources: Sources,
+    pub(crate) depth: usize,
+    namespace: ARef<PidNamespace>,
+    pub(crate) account: Account,
+    #[pin]
+    pub(crate) rings: Rings,
+}
+
+impl Recording {
+    /// Context: task, may sleep.
+    pub(crate) fn new(
+        shared: &Shared,
+        config: &abi::Config,
+        waker: Arc<Waker>,
+    ) -> Result<Arc<Self>> {
+        let sources = Sources::from_bits(config.sources).ok_or(EINVAL)?;
+        if config.flags != 0
+            || !(1..=abi::MAX_DEPTH).contains(&config.depth)
+            || !(abi::MIN_BUFFER..=abi::MAX_BUFFER).contains(&config.buffer_size)
+            || !config.buffer_size.is_power_of_two()
+        {
+            return Err(EINVAL);
+        }
+        let depth = config.depth as usize;
+        let rings = Rings::new(config.buffer_size as usize, records::room(depth), waker);
+        let recording = try_pin_init!(Self {
+            cache: shared.cache.clone(),
+            sources,
+            depth,
+            namespace: current!().get_pid_ns().ok_or(ESRCH)?,
+            account: Account::open(shared.ledger.clone())?,
+            rings <- rings,
+        });
+        Arc::pin_init(recording, GFP_KERNEL)
+    }
+
+    /// Begins the head of a sample that is taken now. Context: any.
+    #[inline]
+    pub(crate) fn head(&self, task: &Task, id: u64, misc: u16) -> SampleHead {
+        let ids = task::ids(task, &self.namespace);
+        let mut head = SampleHead {
+            id,
+            pid: ids.pid,
+            tid: ids.tid,
+            time: cpu::now(),
+            ..Default::default()
+        };
+        head.header.misc = misc;
+        head
+    }
+
+    /// Walks the current task's stack without waiting. Context: any.
+    #[inline]
+    pub(crate) fn walk_now(&self, regs: &UserRegs, out: &mut Frames<'_>) -> Walked {
+        walk_now::walk(&self.cache, self.sources, regs, out)
+    }
+
+    /// Resolves a cookie of `task` with what `walk` finds, unless that gives up.
+    ///
+    /// Context: any. `walk` runs with interrupts off.
+    fn resolve(
+        &self,
+        work: &Work,
+        task: &Task,
+        walk: impl FnOnce(&mut Frames<'_>) -> Option<Walked>,
+    ) {
+        let [cookie, id] = work.data();
+        let close = |end| {
+            let samples = work.close()?;
+            let (_, tally) = self.account.local()?;
+            tally.walks.add(1);
+            tally.ended(end, samples);
+            Some(())
+        };
+        let write = |room: &mut [u64], cpu: u32| {
+            let mut record = Record::stack(room, self.depth)?;
+            let walked = walk(&mut record.frames()?)?;
+            // Samples could join during the walk. None can now, so the stack is later than all.
+            close(walked.end)?;
+            let ids = task::ids(task, &self.namespace);
+            let id = SampleId {
+                pid: ids.pid,
+                tid: ids.tid,
+                time: cpu::now(),
+                cpu: cpu.into(),
+                id,
+            };
+            record.end_stack(cookie, &walked, id)
+        };
+        if !self.rings.write(Priority::High, write) {
+            close(End::Lost);
+        }
+    }
+
+    /// Resolves a cookie with a walk that can wait. Context: task, may sleep.
+    fn resolve_patiently(&self, work: &Work, task: &Task) {
+        match (Process::of(&self.cache, task), Trace::new(self.depth)) {
+            (Some(process), Ok(mut trace)) => {
+                trace.fill(|out| process.walk(self.sources, out));
+                self.resolve(work, task, |out| Some(trace.copy_to(out)));
+            }
+            (Some(_), Err(_)) => self.resolve(work, task, |_| Some(Walked::empty(End::Lost))),
+            (None, _) => self.resolve(work, task, |_| Some(Walked::empty(End::NoUserStack))),
+        }
+    }
+
+    /// Adds a sample of a task that is off the CPU, whose stacks have been taken. Context: task.
+    pub(crate) fn add_blocked(&self, mut head: SampleHead, kernel: &[u64], trace: &Trace) {
+        let written = self.rings.write(Priority::Low, |room, cpu| {
+            head.cpu = cpu.into();
+            let mut record = Record::sample(room, self.depth)?;
+            if !kernel.is_empty() {
+                record.kernel(|frames| {
+                    let pairs = frames.iter_mut().zip(kernel).take(KERNEL_DEPTH);
+                    pairs.map(|(to, from)| *to = *from).count()
+                })?;
+            }
+            let walked = trace.copy_to(&mut record.frames()?);
+            record.end_walked(head, &walked)
+        });
+        if let Some((_, tally)) = self.account.local() {
+            tally.samples.add(1);
+            match written {
+                true => tally.ended(trace.walked.end, 1),
+                false => tally.lost.add(1),
+            }
+        }
+    }
+}
+
+impl Worker for Arc<Recording> {
+    fn run(&self, work: &Work) {
+        if work.is_open() && task::current_phase() == Phase::Running {
+            self.resolve(work, current!(), |out| {
+                let walked = self.walk_now(&UserRegs::current(), out);
+                Some(walked).filter(|walked| !walked.end.needs_sleep())
+            });
+        }
+        if work.is_open() {
+            self.resolve_patiently(work, current!());
+        }
+    }
+}
+
+/// Resolves the current task's cookies while its memory is still there, since task work would run
+/// only after exit or exec has taken that away. Context: task.
+pub(crate) fn settle_current(pending: &Arc<Pending>) {
+    let recording = pending.worker();
+    pending.settle(|work| {
+        recording.resolve(work, current!(), |out| {
+            Some(recording.walk_now(&UserRegs::current(), out))
+        });
+    });
+}
+
+/// Resolves every cookie, once no more are made. A task that sleeps on is walked from outside, and
+/// never learns of it. Context: task, may sleep.
+pub(crate) fn settle_all(pending: &Pending) {
+    // A task on a CPU is most likely about to answer for itself, and may be changing its registers.
+    // One that is in exit or exec will, in the hook.
+    let deadline = cpu::now().saturating_add(SECOND);
+    loop {
+        let late = cpu::now() > deadline;
+        let mut left = false;
+        for (work, task) in pending.open_works() {
+            if late || (task::switches(&task).is_some() && task::snapshot(&task).is_some()) {
+                pending.worker().resolve_patiently(work, &task);
+            } else {
+                left = true;
+            }
+        }
+        if !left || cpu::nap_killable().is_err() {
+            break;
+        }
+    }
+}
+
+/// Counts every open cookie as lost, once no more are made. Context: task.
+pub(crate) fn abandon_all(pending: &Pending) {
+    for (work, task) in pending.open_works() {
+        let lost = |_: &mut Frames<'_>| Some(Walked::empty(End::Lost));
+        pending.worker().resolve(work, &task, lost);
+    }
+}

@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* The identity and the bytes of a mapped file. */
+
+#include <linux/fs.h>
+#include <linux/magic.h>
+#include <linux/module.h>
+#include <linux/uio.h>
+
+#include "shim.h"
+
+void sf_inode_key(struct inode *inode, struct sf_file_key *key)
+{
+	/* The accessor hides I_CTIME_QUERIED, which any stat() sets. */
+	struct timespec64 ctime = inode_get_ctime(inode);
+
+	*key = (struct sf_file_key) {
+		.inode = (unsigned long)inode,
+		.number = inode->i_ino,
+		.size = i_size_read(inode),
+		.ctime_sec = ctime.tv_sec,
+		.ctime_nsec = ctime.tv_nsec,
+		.generation = inode->i_generation,
+		.device = inode->i_sb->s_dev,
+	};
+}
+
+void sf_file_key(struct file *file, struct sf_file_key *key)
+{
+	sf_inode_key(file_inode(file), key);
+}
+
+u32 sf_file_storage(struct file *file)
+{
+	struct inode *inode = file_inode(file);
+	struct super_block *sb = inode->i_sb;
+
+	if (!S_ISREG(inode->i_mode) || !(file->f_mode & FMODE_READ) ||
+	    !file->f_op->read_iter || file->f_op->read)
+		return SF_UNREADABLE;
+	if (sb->s_magic == FUSE_SUPER_MAGIC)
+		return SF_FUSE;
+	if (sb->s_type->fs_flags & FS_REQUIRES_DEV || sb->s_magic == TMPFS_MAGIC ||
+	    sb->s_magic == RAMFS_MAGIC || sb->s_magic == HUGETLBFS_MAGIC)
+		return SF_LOCAL;
+	return SF_REMOTE;
+}
+
+/* Where timestamps are multigrain, a change after a query gets a ctime of its own. */
+void sf_file_watch(struct file *file)
+{
+	struct kstat stat;
+
+	if (is_mgtime(file_inode(file)))
+		vfs_getattr_nosec(&file->f_path, &stat, STATX_CTIME, AT_STATX_DONT_SYNC);
+}
+
+/*
+ * Gives the bytes that a page fault would. kernel_read() would also raise fanotify and audit events
+ * in the profiled task's name, and fail on a file that its owner has switched to O_DIRECT.
+ */
+ssize_t sf_file_read(struct file *file, u64 offset, void *buffer, size_t length)
+{
+	struct kvec vec = { .iov_base = buffer, .iov_len = min_t(size_t, length, MAX_RW_COUNT) };
+	struct iov_iter iter;
+	struct kiocb kiocb;
+
+	if (offset > MAX_LFS_FILESIZE - vec.iov_len)
+		return -EINVAL;
+	init_sync_kiocb(&kiocb, file);
+	kiocb.ki_flags &= ~IOCB_DIRECT;
+	kiocb.ki_pos = offset;
+	iov_iter_kvec(&iter, ITER_DEST, &vec, 1, vec.iov_len);
+	return file->f_op->read_iter(&kiocb, &iter);
+}
+
+bool sf_module_pin(void)
+{
+	return try_module_get(THIS_MODULE);
+}
+
+void sf_module_unpin(void)
+{
+	module_put(THIS_MODULE);
+}

@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* A process's mappings and memory. */
+
+#include <linux/fs.h>
+#include <linux/highmem.h>
+#include <linux/mm.h>
+#include <linux/shmem_fs.h>
+#include <linux/uaccess.h>
+#include <linux/userfaultfd_k.h>
+#ifdef CONFIG_X86_64
+#include <asm/vdso.h>
+#endif
+
+#include "shim.h"
+
+/* Reads only the VMA's own fields, so that it may be a stale one. Returns the file of file text. */
+static struct file *describe(struct mm_struct *mm, struct vm_area_struct *vma,
+			     struct sf_mapping *out)
+{
+	struct file *file;
+	vm_flags_t flags;
+
+	*out = (struct sf_mapping) { .kind = SF_UNMAPPED };
+	if (!vma)
+		return NULL;
+	flags = READ_ONCE(vma->vm_flags);
+	file = READ_ONCE(vma->vm_file);
+	out->start = READ_ONCE(vma->vm_start);
+	out->end = READ_ONCE(vma->vm_end);
+
+	if (!(flags & VM_EXEC)) {
+		out->kind = flags & VM_READ ? SF_DATA : SF_UNMAPPED;
+	} else if (file && !(flags & (VM_IO | VM_PFNMAP))) {
+		out->kind = SF_FILE_TEXT;
+		out->offset = (u64)READ_ONCE(vma->vm_pgoff) << PAGE_SHIFT;
+		return file;
+	} else if (out->start == (unsigned long)mm->context.vdso) {
+		out->kind = SF_VDSO;
+#ifdef CONFIG_X86_64
+		/* The kernel's copy, which ptrace cannot alter, stands in for the file. */
+		const struct vdso_image *image = mm->context.vdso_image;
+
+		if (image) {
+			out->key.inode = (unsigned long)image->data;
+			out->key.size = image->size;
+		}
+#endif
+	} else {
+		/* Only uprobes' pages are executable I/O memory without a file. */
+		out->kind = !file && flags & VM_IO ? SF_PROBE_AREA : SF_ANONYMOUS_TEXT;
+	}
+	return NULL;
+}
+
+/* No lock will do here: releasing the mmap lock or a VMA lock can wake a task. */
+void sf_mm_peek(u64 address, struct sf_mapping *out)
+{
+	struct mm_struct *mm = current->mm;
+	struct inode *inode;
+	struct file *file;
+	unsigned int seq;
+
+	if (!mm || !mmap_lock_speculate_try_begin(mm, &seq))
+		goto busy;
+	/* VMAs and files are SLAB_TYPESAFE_BY_RCU: readable, but not to be believed yet. */
+	file = describe(mm, vma_lookup(mm, untagged_addr(address)), out);
+	if (file) {
+		inode = READ_ONCE(file->f_inode);
+		if (mmap_lock_speculate_retry(mm, seq))
+			goto busy;
+		/* It was mapped during this RCU section, and inodes and superblocks outlast one. */
+		sf_inode_key(inode, &out->key);
+	}
+	if (!mmap_lock_speculate_retry(mm, seq))
+		return;
+busy:
+	*out = (struct sf_mapping) { .kind = SF_BUSY };
+}
+
+struct file *sf_mm_find(struct mm_struct *mm, u64 address, struct sf_mapping *out)
+{
+	struct file *file;
+
+	if (mmap_read_lock_killable(mm)) {
+		*out = (struct sf_mapping) { .kind = SF_BUSY };
+		return NULL;
+	}
+	file = describe(mm, vma_lookup(mm, address), out);
+	if (file)
+		sf_file_key(get_file(file), &out->key);
+	mmap_read_unlock(mm);
+	return file;
+}
+
+/* The process chooses SP, so it could make a fault wait for userfaultfd or FUSE for ever. */
+static bool fault_ends(struct vm_area_struct *vma)
+{
+	if (userfaultfd_armed(vma))
+		return false;
+	return vma_is_anonymous(vma) ||
+	       (vma->vm_file && sf_file_storage(vma->vm_file) == SF_LOCAL);
+}
+
+int sf_mm_read_page(struct mm_struct *mm, u64 address, void *buffer)
+{
+	struct vm_area_struct *vma;
+	struct page *page;
+	long result;
+
+	if (mmap_read_lock_killable(mm))
+		return -EINTR;
+	address = untagged_addr_remote(mm, address);
+	vma = vma_lookup(mm, address);
+	if (!vma || !(vma->vm_flags & VM_READ) || vma->vm_flags & (VM_IO | VM_PFNMAP))
+		result = -EFAULT;
+	else if (get_user_pages_remote(mm, address, 1, fault_ends(vma) ? 0 : FOLL_NOFAULT,
+				       &page, NULL) != 1)
+		result = -EAGAIN;
+	else
+		result = 0;
+	mmap_read_unlock(mm);
+
+	if (!result) {
+		memcpy_from_page(buffer, page, 0, PAGE_SIZE);
+		put_page(page);
+	}
+	return result;
+}
+
+void sf_nofault_begin(void)
+{
+	pagefault_disable();
+}
+
+void sf_nofault_end(void)
+{
+	pagefault_enable();
+}
+
+/* Also checks that current's page tables are loaded, which a module has no other way to ask. */
+struct sf_word sf_read_first_word(u64 address)
+{
+	struct sf_word word = {};
+
+	word.failed = copy_from_user_nofault(&word.value, (void __user *)untagged_addr(address), 8);
+	return word;
+}
+
+struct sf_word sf_read_word(u64 address)
+{
+	u64 value;
+
+	if (get_user_inline(value, (u64 __user *)address))
+		return (struct sf_word) { .failed = 1 };
+	return (struct sf_word) { .value = value };
+}

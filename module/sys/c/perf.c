@@ -1,0 +1,129 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* Kernel counters, and the kernel's half of a sample. */
+
+#include <linux/hw_breakpoint.h>
+#include <linux/perf_event.h>
+#include <linux/stacktrace.h>
+#ifdef CONFIG_X86_64
+#include <asm/unwind.h>
+#endif
+
+#include "shim.h"
+
+static void overflow(struct perf_event *event, struct perf_sample_data *data, struct pt_regs *regs)
+{
+	struct sf_callback *callback = event->overflow_handler_context;
+	struct sf_sample sample = {
+		.regs = regs,
+		.ip = instruction_pointer(regs),
+		.period = data->period,
+		.user_mode = user_mode(regs),
+		/* MAX_INTERRUPTS, which is private to the core. */
+		.throttled = event->hw.interrupts == ~0ULL,
+		.maybe_leaving = event->attr.type == PERF_TYPE_TRACEPOINT && in_task() &&
+				 irqs_disabled(),
+	};
+
+	callback->func(callback, &sample);
+}
+
+/*
+ * perf_event_create_kernel_counter() checks nothing, so the attributes start from zero. Without a
+ * sink the event only counts, under the core's own handler.
+ */
+struct perf_event *sf_perf_open(const struct sf_event *event, int cpu, struct task_struct *task,
+				struct sf_sink *sink)
+{
+	struct perf_event_attr attr = {
+		.type = event->type,
+		.size = sizeof(attr),
+		.config = event->config,
+		.sample_period = sink ? event->period : 0,
+		.freq = sink && event->frequency,
+		.inherit = event->inherit,
+		.disabled = event->enable_on_exec,
+		.enable_on_exec = event->enable_on_exec,
+		.exclude_user = event->exclude_user,
+		.exclude_kernel = event->exclude_kernel,
+		.exclude_guest = event->type == PERF_TYPE_HARDWARE ||
+				 event->type == PERF_TYPE_HW_CACHE || event->type == PERF_TYPE_RAW,
+	};
+	int error = event->exclude_kernel ? 0 : perf_allow_kernel();
+
+	if (!error && !task)
+		error = perf_allow_cpu();
+	if (error)
+		return ERR_PTR(error);
+	if (event->type == PERF_TYPE_BREAKPOINT) {
+		attr.bp_type = event->breakpoint_type;
+		attr.bp_addr = event->breakpoint_address;
+		attr.bp_len = event->breakpoint_length;
+	}
+	return perf_event_create_kernel_counter(&attr, cpu, task, sink ? overflow : NULL, sink);
+}
+
+bool sf_perf_has_twin(struct task_struct *task, int cpu, const struct sf_sink *sink)
+{
+	struct perf_event_context *context;
+	const struct sf_sink *other;
+	struct perf_event *event;
+
+	/* Contexts, events and sinks are all freed only after a grace period. */
+	guard(rcu)();
+	context = rcu_dereference(task->perf_event_ctxp);
+	if (!context)
+		return false;
+	list_for_each_entry_rcu(event, &context->event_list, event_entry) {
+		other = event->overflow_handler_context;
+		if (event->overflow_handler == overflow && event->cpu == cpu &&
+		    !memcmp(other->identity, sink->identity, sizeof(sink->identity)))
+			return true;
+	}
+	return false;
+}
+
+void sf_perf_close(struct perf_event *event)
+{
+	perf_event_release_kernel(event);
+}
+
+#ifdef CONFIG_X86_64
+size_t sf_perf_kernel_frames(struct pt_regs *regs, u64 *frames, size_t room)
+{
+	struct unwind_state state;
+	size_t count = 0;
+
+	/* A software event fills in only a few registers, and leaves the flags zero. */
+	if (room && regs->flags & X86_EFLAGS_FIXED) {
+		frames[count++] = regs->ip;
+		unwind_start(&state, current, regs, NULL);
+	} else {
+		unwind_start(&state, current, NULL, (unsigned long *)regs->sp);
+	}
+	while (count < room && !unwind_done(&state)) {
+		frames[count] = unwind_get_return_address(&state);
+		if (!frames[count])
+			break;
+		count++;
+		unwind_next_frame(&state);
+	}
+	return count;
+}
+#else
+/* No exported function starts from given registers: start here, and drop our own frames. */
+size_t sf_perf_kernel_frames(struct pt_regs *regs, u64 *frames, size_t room)
+{
+	size_t count = stack_trace_save((unsigned long *)frames, room, 0);
+
+	for (size_t first = 0; first < count; first++) {
+		if (frames[first] == regs->pc) {
+			memmove(frames, frames + first, (count - first) * sizeof(*frames));
+			return count - first;
+		}
+	}
+	if (!room)
+		return 0;
+	frames[0] = regs->pc;
+	return 1;
+}
+#endif

@@ -1,0 +1,159 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/*
+ * What the Rust wrappers in this folder need of macros, inline functions and structures that
+ * kernel::bindings lacks. Nothing here decides anything. Each function is declared again, with its
+ * context, in the Rust file of the same name as its C file; no bindgen keeps the two in step.
+ */
+#ifndef SFRAME_SHIM_H
+#define SFRAME_SHIM_H
+
+#include <linux/types.h>
+
+struct callback_head;
+struct cgroup;
+struct file;
+struct mm_struct;
+struct perf_event;
+struct pid_namespace;
+struct poll_table_struct;
+struct pt_regs;
+struct task_struct;
+
+/* The head of a Rust `Callback`. */
+struct sf_callback {
+	void (*func)(void *callback, void *argument);
+};
+
+/* cpu.c */
+unsigned long sf_irq_save(void);
+void sf_irq_restore(unsigned long flags);
+u64 sf_now(void);
+bool sf_yield(void);
+bool sf_sleep_killable(unsigned int milliseconds);
+struct sf_waker *sf_waker_new(void);
+void sf_waker_free(struct sf_waker *waker);
+void sf_waker_wake(struct sf_waker *waker);
+void sf_waker_poll(struct sf_waker *waker, struct file *file, struct poll_table_struct *table);
+
+/* task.c */
+enum sf_phase { SF_NO_USER_STACK, SF_EXITING, SF_IN_EXEC, SF_RUNNING };
+
+struct sf_user_regs {
+	u64 pc;
+	u64 general[32];
+	u64 pac_mask;
+	bool compat;
+};
+
+u32 sf_task_phase(struct task_struct *task);
+void sf_task_regs(struct pt_regs *regs, struct sf_user_regs *out);
+struct mm_struct *sf_task_snapshot(struct task_struct *task, struct sf_user_regs *out);
+bool sf_task_switches(struct task_struct *task, u64 *count);
+void sf_task_interrupt(struct task_struct *task, struct sf_callback *callback);
+struct task_struct *sf_task_find(int tid);
+void sf_task_ids(struct task_struct *task, struct pid_namespace *ns, u32 *ids);
+size_t sf_task_kernel_frames(struct task_struct *task, u64 *frames, size_t room);
+u64 sf_task_program_address(void);
+u64 sf_task_probed_return(u64 sp);
+bool sf_perfmon_capable(void);
+struct cgroup *sf_cgroup_get(u64 id);
+void sf_cgroup_put(struct cgroup *cgroup);
+bool sf_cgroup_has_current(struct cgroup *cgroup);
+
+/* file.c */
+struct sf_file_key {
+	u64 inode;
+	u64 number;
+	u64 size;
+	s64 ctime_sec;
+	u32 ctime_nsec;
+	u32 generation;
+	u64 device;
+};
+
+enum sf_storage { SF_UNREADABLE, SF_LOCAL, SF_REMOTE, SF_FUSE };
+
+struct inode;
+void sf_inode_key(struct inode *inode, struct sf_file_key *key);
+void sf_file_key(struct file *file, struct sf_file_key *key);
+u32 sf_file_storage(struct file *file);
+void sf_file_watch(struct file *file);
+ssize_t sf_file_read(struct file *file, u64 offset, void *buffer, size_t length);
+bool sf_module_pin(void);
+void sf_module_unpin(void);
+
+/* mm.c */
+enum sf_mapping_kind {
+	SF_UNMAPPED, SF_DATA, SF_ANONYMOUS_TEXT, SF_FILE_TEXT, SF_VDSO, SF_PROBE_AREA, SF_BUSY
+};
+
+struct sf_mapping {
+	u64 start;
+	u64 end;
+	u64 offset;
+	struct sf_file_key key;
+	u32 kind;
+};
+
+struct sf_word {
+	u64 value;
+	u64 failed;
+};
+
+void sf_mm_peek(u64 address, struct sf_mapping *out);
+struct file *sf_mm_find(struct mm_struct *mm, u64 address, struct sf_mapping *out);
+int sf_mm_read_page(struct mm_struct *mm, u64 address, void *buffer);
+void sf_nofault_begin(void);
+void sf_nofault_end(void);
+struct sf_word sf_read_first_word(u64 address);
+struct sf_word sf_read_word(u64 address);
+
+/* work.c */
+bool sf_work_add(struct callback_head *work);
+bool sf_work_cancel(struct task_struct *task, struct callback_head *work);
+void sf_work_init(void);
+void sf_work_exit(void);
+
+/* perf.c */
+struct sf_event {
+	u64 config;
+	u64 period;
+	u64 breakpoint_address;
+	u32 breakpoint_length;
+	u32 breakpoint_type;
+	u32 type;
+	bool frequency;
+	bool inherit;
+	bool enable_on_exec;
+	bool exclude_user;
+	bool exclude_kernel;
+};
+
+struct sf_sample {
+	struct pt_regs *regs;
+	u64 ip;
+	u64 period;
+	bool user_mode;
+	bool throttled;
+	bool maybe_leaving;
+};
+
+struct sf_sink {
+	struct sf_callback callback;
+	u64 identity[2];
+};
+
+struct perf_event *sf_perf_open(const struct sf_event *event, int cpu, struct task_struct *task,
+				struct sf_sink *sink);
+bool sf_perf_has_twin(struct task_struct *task, int cpu, const struct sf_sink *sink);
+void sf_perf_close(struct perf_event *event);
+size_t sf_perf_kernel_frames(struct pt_regs *regs, u64 *frames, size_t room);
+
+/* tracepoint.c */
+enum sf_point { SF_EXIT, SF_BEFORE_EXEC, SF_AFTER_EXEC };
+
+int sf_tracepoint_attach(u32 point, struct sf_callback *callback);
+void sf_tracepoint_detach(u32 point, struct sf_callback *callback);
+void sf_tracepoint_wait(void);
+
+#endif

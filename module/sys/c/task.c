@@ -1,0 +1,191 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* A task's user registers, identity and place in the scheduler. */
+
+#include <linux/capability.h>
+#include <linux/cgroup.h>
+#include <linux/mm.h>
+#include <linux/pid_namespace.h>
+#include <linux/ptrace.h>
+#include <linux/sched/mm.h>
+#include <linux/sched/task.h>
+#include <linux/sched/task_stack.h>
+#include <linux/smp.h>
+#include <linux/stacktrace.h>
+#include <linux/uprobes.h>
+#ifdef CONFIG_ARM64
+#include <asm/pointer_auth.h>
+#endif
+
+#include "shim.h"
+
+u32 sf_task_phase(struct task_struct *task)
+{
+	/* A user-mode helper has neither flag, and no user registers until its exec is done. */
+	if (!is_user_task(task) || !user_mode(task_pt_regs(task)))
+		return SF_NO_USER_STACK;
+	if (task->flags & PF_EXITING)
+		return SF_EXITING;
+	return task->in_execve ? SF_IN_EXEC : SF_RUNNING;
+}
+
+#ifdef CONFIG_X86_64
+static void copy_regs(struct pt_regs *regs, struct sf_user_regs *out)
+{
+	*out = (struct sf_user_regs) {
+		.pc = regs->ip,
+		/* In DWARF's order. */
+		.general = {
+			regs->ax, regs->dx, regs->cx, regs->bx,
+			regs->si, regs->di, regs->bp, regs->sp,
+			regs->r8, regs->r9, regs->r10, regs->r11,
+			regs->r12, regs->r13, regs->r14, regs->r15,
+		},
+		.compat = !user_64bit_mode(regs),
+	};
+}
+#else
+static void copy_regs(struct pt_regs *regs, struct sf_user_regs *out)
+{
+	out->pc = regs->pc;
+	memcpy(out->general, regs->regs, sizeof(regs->regs));
+	out->general[31] = regs->sp;
+	out->pac_mask = system_supports_address_auth() ? ptrauth_user_pac_mask() : 0;
+	out->compat = compat_user_mode(regs);
+}
+#endif
+
+void sf_task_regs(struct pt_regs *regs, struct sf_user_regs *out)
+{
+	copy_regs(regs ?: task_pt_regs(current), out);
+#ifdef CONFIG_UPROBES
+	/* A probed instruction runs out of line, with the frame that it has at its own address. */
+	struct uprobe_task *utask = current->utask;
+
+	if (unlikely(utask) && utask->state == UTASK_SSTEP && out->pc == utask->xol_vaddr)
+		out->pc = utask->vaddr;
+#endif
+}
+
+struct mm_struct *sf_task_snapshot(struct task_struct *task, struct sf_user_regs *out)
+{
+	struct mm_struct *mm = NULL;
+
+	/*
+	 * exit_mm() clears ->mm under this lock, long before the kernel stack is freed. So while
+	 * there is an mm, the registers on that stack can be read.
+	 */
+	task_lock(task);
+	if (sf_task_phase(task) == SF_RUNNING) {
+		if (task == current)
+			sf_task_regs(NULL, out);
+		else
+			copy_regs(task_pt_regs(task), out);
+		mm = task->mm;
+		mmget(mm);
+	}
+	task_unlock(task);
+	return mm;
+}
+
+/* __schedule() raises a count before it clears ->on_cpu, so the pair works as a seqcount. */
+bool sf_task_switches(struct task_struct *task, u64 *count)
+{
+	smp_rmb();
+	*count = READ_ONCE(task->nvcsw) + READ_ONCE(task->nivcsw);
+	smp_rmb();
+	if (smp_load_acquire(&task->on_cpu))
+		return false;
+	return *count == READ_ONCE(task->nvcsw) + READ_ONCE(task->nivcsw);
+}
+
+struct interruption {
+	struct task_struct *task;
+	struct sf_callback *callback;
+};
+
+static void interrupted(void *data)
+{
+	struct interruption *call = data;
+
+	if (current == call->task)
+		call->callback->func(call->callback, NULL);
+}
+
+void sf_task_interrupt(struct task_struct *task, struct sf_callback *callback)
+{
+	struct interruption call = { task, callback };
+
+	smp_call_function_single(task_cpu(task), interrupted, &call, true);
+}
+
+struct task_struct *sf_task_find(int tid)
+{
+	guard(rcu)();
+	return get_pid_task(find_vpid(tid), PIDTYPE_PID);
+}
+
+void sf_task_ids(struct task_struct *task, struct pid_namespace *ns, u32 *ids)
+{
+	/* These two fields outlast the task's struct pid, which goes before its last instruction. */
+	if (!ns->level) {
+		ids[0] = task->tgid;
+		ids[1] = task->pid;
+		return;
+	}
+	ids[0] = task_tgid_nr_ns(task, ns);
+	ids[1] = task_pid_nr_ns(task, ns);
+}
+
+size_t sf_task_kernel_frames(struct task_struct *task, u64 *frames, size_t room)
+{
+	return stack_trace_save_tsk(task, (unsigned long *)frames, room, 0);
+}
+
+u64 sf_task_program_address(void)
+{
+	return current->mm ? current->mm->start_code : 0;
+}
+
+u64 sf_task_probed_return(u64 sp)
+{
+#ifdef CONFIG_UPROBES
+	/* An instance notes SP at the function's entry, where on x86 it points at the address. */
+	u64 entry_sp = IS_ENABLED(CONFIG_X86) ? sp - 8 : sp;
+	struct return_instance *instance;
+
+	if (!current->utask)
+		return 0;
+	/* Only current changes this list, and it links an instance only while that is whole. */
+	for (instance = current->utask->return_instances; instance; instance = instance->next)
+		if (instance->stack == entry_sp)
+			return instance->orig_ret_vaddr;
+#endif
+	return 0;
+}
+
+bool sf_perfmon_capable(void)
+{
+	return perfmon_capable();
+}
+
+struct cgroup *sf_cgroup_get(u64 id)
+{
+#ifdef CONFIG_CGROUPS
+	return cgroup_get_from_id(id);
+#else
+	return ERR_PTR(-EOPNOTSUPP);
+#endif
+}
+
+void sf_cgroup_put(struct cgroup *cgroup)
+{
+#ifdef CONFIG_CGROUPS
+	cgroup_put(cgroup);
+#endif
+}
+
+bool sf_cgroup_has_current(struct cgroup *cgroup)
+{
+	guard(rcu)();
+	return task_under_cgroup_hierarchy(current, cgroup);
+}

@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* Probes on the scheduler's exit and exec tracepoints, which are not exported. */
+
+#include <linux/binfmts.h>
+#include <linux/string.h>
+#include <linux/tracepoint.h>
+
+#include "shim.h"
+
+static void call(struct sf_callback *callback)
+{
+	callback->func(callback, NULL);
+}
+
+static void on_exit(void *data, struct task_struct *task, bool group_dead)
+{
+	call(data);
+}
+
+static void before_exec(void *data, struct task_struct *task, struct linux_binprm *bprm)
+{
+	call(data);
+}
+
+static void after_exec(void *data, struct task_struct *task, pid_t old_pid,
+		       struct linux_binprm *bprm)
+{
+	call(data);
+}
+
+static const struct {
+	const char *name;
+	void *probe;
+} points[] = {
+	[SF_EXIT] = { "sched_process_exit", on_exit },
+	[SF_BEFORE_EXEC] = { "sched_prepare_exec", before_exec },
+	[SF_AFTER_EXEC] = { "sched_process_exec", after_exec },
+};
+
+struct search {
+	const char *name;
+	struct tracepoint *found;
+};
+
+static void compare(struct tracepoint *tracepoint, void *data)
+{
+	struct search *search = data;
+
+	if (!strcmp(tracepoint->name, search->name))
+		search->found = tracepoint;
+}
+
+static struct tracepoint *find(u32 point)
+{
+	struct search search = { .name = points[point].name };
+
+	for_each_kernel_tracepoint(compare, &search);
+	return search.found;
+}
+
+int sf_tracepoint_attach(u32 point, struct sf_callback *callback)
+{
+	struct tracepoint *tracepoint = find(point);
+
+	if (!tracepoint)
+		return -ENOENT;
+	return tracepoint_probe_register(tracepoint, points[point].probe, callback);
+}
+
+void sf_tracepoint_detach(u32 point, struct sf_callback *callback)
+{
+	tracepoint_probe_unregister(find(point), points[point].probe, callback);
+}
+
+void sf_tracepoint_wait(void)
+{
+	tracepoint_synchronize_unregister();
+}

@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * Linking into task->task_works. Mainline exports neither task_work_add() nor any way to cancel,
+ * so this relies on the private protocol of kernel/task_work.c: entries are pushed by
+ * compare-and-exchange; task_work_run() takes the whole list the same way, and then passes through
+ * pi_lock before it follows any link.
+ */
+
+#include <linux/irq_work.h>
+#include <linux/percpu.h>
+#include <linux/rcupdate.h>
+#include <linux/sched.h>
+
+#include "shim.h"
+
+static DEFINE_PER_CPU(struct irq_work, resume_irq);
+
+static void nothing(struct irq_work *work)
+{
+}
+
+bool sf_work_add(struct callback_head *work)
+{
+	struct callback_head *first = READ_ONCE(current->task_works);
+
+	/* The list is closed, with a private marker, only after current has set this flag. */
+	if (current->flags & PF_EXITING)
+		return false;
+	do
+		work->next = first;
+	while (!try_cmpxchg(&current->task_works, &first, work));
+	set_thread_flag(TIF_NOTIFY_RESUME);
+
+	/* The return from an NMI does not look at the flag; that from an interrupt does. */
+	if (in_nmi())
+		irq_work_queue(this_cpu_ptr(&resume_irq));
+	return true;
+}
+
+bool sf_work_cancel(struct task_struct *task, struct callback_head *work)
+{
+	struct callback_head **link, *entry;
+
+	guard(raw_spinlock_irqsave)(&task->pi_lock);
+	do {
+		link = &task->task_works;
+		while ((entry = READ_ONCE(*link)) && entry != work)
+			link = &entry->next;
+		if (!entry)
+			return false;
+		/* This fails only at the head, if the list grew or was taken: search again. */
+	} while (cmpxchg(link, work, work->next) != work);
+	return true;
+}
+
+void sf_work_init(void)
+{
+	int cpu;
+
+	for_each_possible_cpu(cpu)
+		per_cpu(resume_irq, cpu) = IRQ_WORK_INIT_HARD(nothing);
+}
+
+void sf_work_exit(void)
+{
+	int cpu;
+
+	for_each_possible_cpu(cpu)
+		irq_work_sync(per_cpu_ptr(&resume_irq, cpu));
+	/* A callback that has freed its slot does not sleep again, but may not have returned. */
+	synchronize_rcu_tasks();
+}

@@ -1,0 +1,124 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! The identity and the bytes of a mapped file.
+
+use core::ptr::NonNull;
+use kernel::{fs::File, prelude::*, sync::aref::ARef};
+
+unsafe extern "C" {
+    fn sf_file_key(file: *mut c_void, key: &mut FileKey);
+    fn sf_file_storage(file: *mut c_void) -> Storage;
+    fn sf_file_watch(file: *mut c_void);
+    fn sf_file_read(file: *mut c_void, offset: u64, buffer: *mut u8, length: usize) -> isize;
+    safe fn sf_module_pin() -> bool;
+    fn sf_module_unpin();
+}
+
+/// One version of one file. It is `struct sf_file_key`.
+///
+/// These are plain numbers: a key holds no reference, and so keeps no file system busy. The inode's
+/// address tells apart what device and inode numbers do not, such as subvolumes; the rest guards
+/// against the reuse of that address and against changes in place.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[repr(C)]
+pub(crate) struct FileKey {
+    pub(crate) inode: u64,
+    number: u64,
+    pub(crate) size: u64,
+    ctime_sec: i64,
+    ctime_nsec: u32,
+    generation: u32,
+    device: u64,
+}
+
+impl FileKey {
+    /// Tells whether the two are versions of the same file. Context: any.
+    pub(crate) fn same_file(&self, other: &Self) -> bool {
+        let file = |key: &Self| (key.inode, key.number, key.generation, key.device);
+        file(self) == file(other)
+    }
+}
+
+/// Who must answer a read. It is `enum sf_storage`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u32)]
+#[expect(dead_code, reason = "only C makes some of the values")]
+pub(crate) enum Storage {
+    /// It is no regular file.
+    Unreadable,
+    /// Memory or a block device.
+    Local,
+    /// Another machine, which may never do so.
+    Remote,
+    /// A process of any user, which may never do so.
+    Fuse,
+}
+
+/// The file behind a mapping.
+pub(crate) struct MappedFile(ARef<File>);
+
+impl MappedFile {
+    /// # Safety
+    ///
+    /// `file` is a `struct file` with a reference that the caller gives up.
+    pub(super) unsafe fn from_raw(file: NonNull<c_void>) -> Self {
+        // SAFETY: `File` is a transparent `struct file`, and its position is never used here.
+        Self(unsafe { ARef::from_raw(file.cast()) })
+    }
+
+    /// Context: any.
+    pub(crate) fn key(&self) -> FileKey {
+        let mut key = FileKey::default();
+        // SAFETY: The reference keeps the file and its inode alive.
+        unsafe { sf_file_key(self.0.as_ptr().cast(), &mut key) };
+        key
+    }
+
+    /// Context: any.
+    pub(crate) fn storage(&self) -> Storage {
+        // SAFETY: The reference keeps the file and its inode alive.
+        unsafe { sf_file_storage(self.0.as_ptr().cast()) }
+    }
+
+    /// Makes the next change alter the key, even within this tick. Context: task, may sleep.
+    pub(crate) fn watch(&self) {
+        // SAFETY: The reference keeps the file and its path alive.
+        unsafe { sf_file_watch(self.0.as_ptr().cast()) }
+    }
+
+    /// Fills all of `buffer`. Context: task, may sleep, and must not hold the mmap lock.
+    pub(crate) fn read_exact(&self, mut offset: u64, mut buffer: &mut [u8]) -> Result {
+        if self.storage() == Storage::Unreadable {
+            return Err(EINVAL);
+        }
+        while !buffer.is_empty() {
+            let file = self.0.as_ptr().cast();
+            // SAFETY: The file is alive and has `read_iter`, and the length is that of `buffer`.
+            let read = unsafe { sf_file_read(file, offset, buffer.as_mut_ptr(), buffer.len()) };
+            let read = usize::try_from(read).ok().filter(|&n| n > 0).ok_or(EIO)?;
+            buffer = buffer.get_mut(read..).ok_or(EIO)?;
+            offset = offset.saturating_add(read as u64);
+        }
+        Ok(())
+    }
+}
+
+/// A reference to this module, which makes `rmmod` fail where it would otherwise hang.
+///
+/// The code that follows the drop is kept alive by [`super::work::Runtime`], so the holder must be
+/// a task work or a file operation, or must not sleep again.
+pub(crate) struct ModulePin(());
+
+impl ModulePin {
+    /// Fails if the module is being unloaded. Context: any.
+    pub(crate) fn new() -> Option<Self> {
+        sf_module_pin().then(|| Self(()))
+    }
+}
+
+impl Drop for ModulePin {
+    fn drop(&mut self) {
+        // SAFETY: `new` took this reference.
+        unsafe { sf_module_unpin() }
+    }
+}

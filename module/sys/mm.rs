@@ -1,0 +1,173 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! A process's mappings and memory, with and without sleeping.
+
+use super::file::{FileKey, MappedFile};
+use core::{mem::MaybeUninit, ptr::NonNull};
+use kernel::{
+    error::to_result,
+    mm::MmWithUser,
+    page::PAGE_SIZE,
+    prelude::*,
+    sync::{aref::ARef, rcu::Guard},
+    types::NotThreadSafe,
+};
+
+unsafe extern "C" {
+    fn sf_mm_peek(address: u64, out: *mut Mapping);
+    fn sf_mm_find(mm: *mut c_void, address: u64, out: *mut Mapping) -> *mut c_void;
+    fn sf_mm_read_page(mm: *mut c_void, address: u64, buffer: *mut u8) -> c_int;
+    fn sf_nofault_begin();
+    fn sf_nofault_end();
+    safe fn sf_read_first_word(address: u64) -> Word;
+    fn sf_read_word(address: u64) -> Word;
+}
+
+/// What is at an address. It is `enum sf_mapping_kind`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u32)]
+#[expect(dead_code, reason = "only C makes the values")]
+pub(crate) enum Kind {
+    /// Nothing that can be read or run.
+    Unmapped,
+    /// Readable memory that is not executable.
+    Data,
+    AnonymousText,
+    FileText,
+    Vdso,
+    /// A page of uprobes', with trampolines and displaced instructions.
+    ProbeArea,
+    /// Unknown, because the map is being changed.
+    Busy,
+}
+
+/// A copy of what a VMA says. It is `struct sf_mapping`.
+#[repr(C)]
+pub(crate) struct Mapping {
+    start: u64,
+    end: u64,
+    offset: u64,
+    key: FileKey,
+    kind: Kind,
+}
+
+impl Mapping {
+    /// Describes an address of this task's, without taking a lock. Context: any.
+    #[inline]
+    pub(crate) fn peek(address: u64, _rcu: &Guard) -> Self {
+        let mut out = MaybeUninit::uninit();
+        // SAFETY: The guard shows the RCU section that it needs, and it writes every field.
+        unsafe {
+            sf_mm_peek(address, out.as_mut_ptr());
+            out.assume_init()
+        }
+    }
+
+    /// Context: any, as for the other accessors.
+    pub(crate) fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    pub(crate) fn range(&self) -> core::ops::Range<u64> {
+        self.start..self.end
+    }
+
+    /// Returns the offset in the file that the start shows.
+    pub(crate) fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    /// Returns the key of the file or of the vDSO's image, if the mapping has either.
+    pub(crate) fn key(&self) -> Option<&FileKey> {
+        Some(&self.key).filter(|key| key.inode != 0)
+    }
+
+    /// Returns the kernel's own copy of the vDSO, where that has unwind tables.
+    pub(crate) fn vdso_image(&self) -> Option<&'static [u8]> {
+        let key = self.key().filter(|_| self.kind == Kind::Vdso)?;
+        // SAFETY: For the vDSO, C puts the address and size of a `vdso_image` there, which is
+        // constant after boot, and the fields of a `Mapping` cannot be changed outside this file.
+        Some(unsafe { core::slice::from_raw_parts(key.inode as *const u8, key.size as usize) })
+    }
+}
+
+/// The memory of any process. Dropping it may sleep.
+pub(crate) struct AddressSpace(ARef<MmWithUser>);
+
+impl AddressSpace {
+    /// # Safety
+    ///
+    /// `mm` is an `mm_struct` with a count of `mm_users` that the caller gives up.
+    pub(super) unsafe fn from_raw(mm: NonNull<c_void>) -> Self {
+        // SAFETY: `MmWithUser` is a transparent `mm_struct`, and counts `mm_users`.
+        Self(unsafe { ARef::from_raw(mm.cast()) })
+    }
+
+    /// Describes an address, and gives the file if it is [`Kind::FileText`].
+    ///
+    /// Context: task, may sleep.
+    pub(crate) fn find(&self, address: u64) -> (Mapping, Option<MappedFile>) {
+        let mut out = MaybeUninit::uninit();
+        // SAFETY: The mm has users. The function writes every field, and a file that it returns
+        // comes with a reference.
+        unsafe {
+            let file = sf_mm_find(self.0.as_raw().cast(), address, out.as_mut_ptr());
+            let file = NonNull::new(file).map(|file| MappedFile::from_raw(file));
+            (out.assume_init(), file)
+        }
+    }
+
+    /// Copies the page at `address`. `EFAULT`: it is no ordinary memory. Other errors: it is not
+    /// resident, and waiting for it might never end. Context: task, may sleep.
+    pub(crate) fn read_page(&self, address: u64, page: &mut [u8; PAGE_SIZE]) -> Result {
+        // SAFETY: The mm has users, and the buffer has the size of a page.
+        to_result(unsafe { sf_mm_read_page(self.0.as_raw().cast(), address, page.as_mut_ptr()) })
+    }
+}
+
+/// `struct sf_word`.
+#[repr(C)]
+struct Word {
+    value: u64,
+    failed: u64,
+}
+
+/// Reads this task's memory with page faults disabled. The holder must not sleep.
+pub(crate) struct NoFault {
+    /// A read has shown that the task's page tables are the ones in use.
+    loaded: bool,
+    _here: NotThreadSafe,
+}
+
+impl NoFault {
+    /// Context: any.
+    pub(crate) fn new() -> Self {
+        // SAFETY: `drop` undoes it in the same task, since the guard is not `Send`.
+        unsafe { sf_nofault_begin() };
+        Self {
+            loaded: false,
+            _here: NotThreadSafe,
+        }
+    }
+
+    /// Context: any.
+    #[inline(always)]
+    pub(crate) fn read(&mut self, address: u64) -> Option<u64> {
+        let word = if self.loaded {
+            // SAFETY: Faults are disabled, and it checks that the address is a user's.
+            unsafe { sf_read_word(address) }
+        } else {
+            let word = sf_read_first_word(address);
+            self.loaded = word.failed == 0;
+            word
+        };
+        (word.failed == 0).then_some(word.value)
+    }
+}
+
+impl Drop for NoFault {
+    fn drop(&mut self) {
+        // SAFETY: It pairs with the call in `new`.
+        unsafe { sf_nofault_end() }
+    }
+}

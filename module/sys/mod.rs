@@ -1,0 +1,37 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! Safe wrappers for what the `kernel` crate lacks. All of the module's `unsafe` and C is here.
+//!
+//! The functions named `sf_*` are those of `c/shim.h`. One that is declared `safe` has no
+//! precondition; its comment, like that of each wrapper, gives the contexts that it may run in.
+
+pub(crate) mod cpu;
+pub(crate) mod device;
+pub(crate) mod file;
+pub(crate) mod mm;
+pub(crate) mod perf;
+pub(crate) mod rcu;
+pub(crate) mod ring;
+pub(crate) mod task;
+pub(crate) mod tracepoint;
+pub(crate) mod work;
+
+use kernel::prelude::*;
+
+/// The function of a `struct sf_callback`. It gets the address of the structure that begins with
+/// it, and an argument.
+type CallbackFn = unsafe extern "C" fn(callback: *mut c_void, argument: *mut c_void);
+
+/// A `struct sf_callback`, followed by what its function works on.
+#[repr(C)]
+struct Callback<T> {
+    func: CallbackFn,
+    value: T,
+}
+
+impl<T> Callback<T> {
+    /// Returns the address that C takes. Context: any.
+    fn as_ptr(&self) -> *const c_void {
+        core::ptr::from_ref(self).cast()
+    }
+}

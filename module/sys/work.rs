@@ -1,0 +1,334 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! Task work that can be queued from any context, and taken back.
+//!
+//! A module has no field in `task_struct` and an NMI cannot allocate, so works come from a fixed
+//! pool, in which the hash of a task's address gives a short window of slots. A slot goes from free
+//! to *open* when it is queued, to *closed* when somebody takes on its job, and back to free when
+//! it has run or was cancelled. While it is open, its task can join it.
+
+use super::file::ModulePin;
+use core::{
+    mem::ManuallyDrop,
+    ptr::{null_mut, NonNull},
+};
+use kernel::{
+    bindings,
+    prelude::*,
+    sync::{
+        aref::ARef,
+        atomic::{Acquire, Atomic, Full, Relaxed, Release},
+        rcu,
+    },
+    task::Task,
+    time::{delay::fsleep, Delta},
+    types::Opaque,
+    workqueue,
+};
+
+unsafe extern "C" {
+    fn sf_work_add(work: *mut c_void) -> bool;
+    fn sf_work_cancel(task: *mut c_void, work: *mut c_void) -> bool;
+    fn sf_work_init();
+    safe fn sf_work_exit();
+}
+
+/// The slots that one task can use.
+const WINDOW: usize = 16;
+
+/// What task work needs of the module as a whole. It must outlive every [`Pool`].
+pub(crate) struct Runtime(());
+
+impl Runtime {
+    /// Context: module initialisation, where no pool exists yet.
+    pub(crate) fn new(_module: &'static ThisModule) -> Self {
+        // SAFETY: Without a pool, the `irq_work`s that it initialises are idle.
+        unsafe { sf_work_init() };
+        Self(())
+    }
+}
+
+impl Drop for Runtime {
+    /// Waits until no task is left in the module's text. Context: task, may sleep.
+    fn drop(&mut self) {
+        sf_work_exit();
+    }
+}
+
+/// The owner of a pool's works.
+pub(crate) trait Worker: Send + Sync + 'static {
+    /// Does the job of a work of the current task, unless that is closed already.
+    ///
+    /// Context: task, may sleep. The task may have lost its memory and its files.
+    fn run(&self, work: &Work);
+}
+
+/// One slot.
+///
+/// # Invariants
+///
+/// While `task` is not null the slot is that task's, and `head` is about to be queued there, is
+/// queued, or is running; so the task has not passed `exit_task_work`. Only the callback, or
+/// whoever cancels it, sets `task` back to null, and then leaves the slot and its pool alone.
+#[repr(C, align(64))]
+pub(crate) struct Work {
+    head: Opaque<bindings::callback_head>,
+    /// The [`Slots`] that this is one of.
+    owner: Atomic<*mut c_void>,
+    task: Atomic<*mut bindings::task_struct>,
+    /// How often the work was asked for, or zero if it is not open.
+    requests: Atomic<u64>,
+    data: [Atomic<u64>; 2],
+}
+
+// SAFETY: `head` is written only by the slot's task before it is queued, and by the kernel's list
+// protocol afterwards. The rest is atomic.
+unsafe impl Sync for Work {}
+// SAFETY: A free slot refers to no task.
+unsafe impl Send for Work {}
+
+impl Work {
+    /// Returns what it was queued with. Context: any.
+    pub(crate) fn data(&self) -> [u64; 2] {
+        [self.data[0].load(Relaxed), self.data[1].load(Relaxed)]
+    }
+
+    /// Context: any.
+    pub(crate) fn is_open(&self) -> bool {
+        self.requests.load(Acquire) != 0
+    }
+
+    /// Closes the work. Only the first caller gets the number of requests. If that is another task,
+    /// it knows that the work's task has not been in user mode since. Context: any.
+    pub(crate) fn close(&self) -> Option<u64> {
+        Some(self.requests.xchg(0, Full)).filter(|&requests| requests != 0)
+    }
+
+    /// Adds a request, unless it is closed. Context: any.
+    fn join(&self) -> bool {
+        let mut seen = self.requests.load(Acquire);
+        while seen != 0 {
+            match self.requests.cmpxchg(seen, seen.saturating_add(1), Acquire) {
+                Ok(_) => return true,
+                Err(now) => seen = now,
+            }
+        }
+        false
+    }
+
+    /// Context: any.
+    fn free(&self) {
+        self.requests.store(0, Relaxed);
+        self.task.store(null_mut(), Release);
+    }
+
+    /// Frees the slot if the work is still in the task's list. Context: task.
+    fn cancel(&self, task: &Task) {
+        // SAFETY: The task is alive, and `head` is touched only if it is found in its list.
+        if unsafe { sf_work_cancel(task.as_ptr().cast(), self.head.get().cast()) } {
+            self.free();
+        }
+    }
+
+    /// Returns the task that has the slot. Context: task.
+    fn task(&self) -> Option<ARef<Task>> {
+        let _rcu = rcu::read_lock();
+        let task = NonNull::new(self.task.load(Acquire))?;
+        // SAFETY: By the invariant it had not finished exiting in this RCU section, and the
+        // reference that a task holds to itself goes only a grace period after that.
+        Some(ARef::from(unsafe { task.cast::<Task>().as_ref() }))
+    }
+}
+
+/// What came of a request.
+pub(crate) enum Request {
+    /// A work with this data is open, and has counted the request.
+    Pending([u64; 2]),
+    /// No work may be queued now: the task is finishing one, or is exiting.
+    Refused,
+    /// The task's window is full.
+    Full,
+}
+
+struct Slots<W> {
+    /// A power of two of them, and a window more.
+    works: KVVec<Work>,
+    shift: u32,
+    worker: W,
+}
+
+impl<W> Slots<W> {
+    /// Cancels what it can, and tells whether every slot is free. Context: task.
+    fn cancel_all(&self) -> bool {
+        let mut idle = true;
+        for work in self.works.iter() {
+            if let Some(task) = work.task() {
+                work.cancel(&task);
+                idle &= work.task.load(Acquire).is_null();
+            }
+        }
+        idle
+    }
+}
+
+/// Owns the slots, and keeps them until no task has one.
+struct Owned<W>(KBox<Slots<W>>);
+
+impl<W> Drop for Owned<W> {
+    /// Context: task, may sleep for as long as a work runs.
+    fn drop(&mut self) {
+        let mut pause = 1_i64;
+        while !self.0.cancel_all() {
+            fsleep(Delta::from_millis(pause));
+            pause = pause.saturating_mul(2).min(1000);
+        }
+    }
+}
+
+/// A pool of task works. Dropping it cancels those that have not begun.
+pub(crate) struct Pool<W: Worker>(ManuallyDrop<Owned<W>>);
+
+impl<W: Worker> Pool<W> {
+    /// Makes a pool of about `1 << bits` slots. Context: task, may sleep.
+    pub(crate) fn new(bits: u32, worker: W) -> Result<Self> {
+        let count = 1_usize.checked_shl(bits).ok_or(EINVAL)?;
+        let count = count.saturating_add(WINDOW);
+        let slots = Slots {
+            works: KVVec::with_capacity(count, GFP_KERNEL | __GFP_NOWARN)?,
+            shift: u64::BITS.saturating_sub(bits),
+            worker,
+        };
+        let mut slots = KBox::new(slots, GFP_KERNEL)?;
+        let owner = core::ptr::from_mut(&mut *slots).cast();
+        for _ in 0..count {
+            let head = bindings::callback_head {
+                next: null_mut(),
+                func: Some(Self::call),
+            };
+            let work = Work {
+                head: Opaque::new(head),
+                owner: Atomic::new(owner),
+                task: Atomic::new(null_mut()),
+                requests: Atomic::new(0),
+                data: [Atomic::new(0), Atomic::new(0)],
+            };
+            slots.works.push(work, GFP_KERNEL)?;
+        }
+        Ok(Self(ManuallyDrop::new(Owned(slots))))
+    }
+
+    /// Context: any.
+    fn slots(&self) -> &Slots<W> {
+        &self.0 .0
+    }
+
+    /// Context: any.
+    pub(crate) fn worker(&self) -> &W {
+        &self.slots().worker
+    }
+
+    /// Returns the slots that the current task can use. Context: any.
+    fn window(&self) -> &[Work] {
+        let hash = (Task::current_raw() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let first = hash.checked_shr(self.slots().shift).unwrap_or(0) as usize;
+        let rest = self.slots().works.get(first..).unwrap_or_default();
+        rest.get(..WINDOW).unwrap_or_default()
+    }
+
+    /// Returns the current task's works. An NMI inside `request` can give it two. Context: any.
+    fn mine(&self) -> impl Iterator<Item = &Work> {
+        let works = self.window().iter();
+        works.filter(|work| work.task.load(Relaxed) == Task::current_raw())
+    }
+
+    /// Joins the current task's open work. Failing that, queues one with the result of `data`,
+    /// unless that is `None`.
+    ///
+    /// Context: any. An NMI is not preemptible, and so needs no more care than that.
+    pub(crate) fn request(&self, data: impl FnOnce() -> Option<[u64; 2]>) -> Request {
+        let mut finishing = false;
+        for work in self.mine() {
+            if work.join() {
+                return Request::Pending(work.data());
+            }
+            finishing = true;
+        }
+        // An event that a work itself causes would otherwise queue the next one, without end.
+        if finishing {
+            return Request::Refused;
+        }
+        let claim = |work: &&Work| {
+            let claimed = work.task.cmpxchg(null_mut(), Task::current_raw(), Acquire);
+            claimed.is_ok()
+        };
+        let Some(work) = self.window().iter().find(claim) else {
+            return Request::Full;
+        };
+        // SAFETY: The slot is ours, so `head` is in no list. It stays valid until the slot is free
+        // again, because `Owned` waits for that.
+        let data = data().filter(|_| unsafe { sf_work_add(work.head.get().cast()) });
+        let Some(data) = data else {
+            work.free();
+            return Request::Refused;
+        };
+        work.data[0].store(data[0], Relaxed);
+        work.data[1].store(data[1], Relaxed);
+        work.requests.store(1, Release);
+        Request::Pending(data)
+    }
+
+    /// Hands each work of the current task to `finish`, and then cancels it. Context: task.
+    pub(crate) fn settle(&self, finish: impl Fn(&Work)) {
+        for work in self.mine() {
+            finish(work);
+            work.cancel(current!());
+        }
+    }
+
+    /// Returns the open works with their tasks. The pairs are right only if nothing is requested
+    /// meanwhile. Context: task.
+    pub(crate) fn open_works(&self) -> impl Iterator<Item = (&Work, ARef<Task>)> {
+        let open = self.slots().works.iter().filter(|work| work.is_open());
+        open.filter_map(|work| Some((work, work.task()?)))
+    }
+
+    /// Context: task work.
+    ///
+    /// # Safety
+    ///
+    /// `head` was queued by `request`, on the current task.
+    unsafe extern "C" fn call(head: *mut bindings::callback_head) {
+        let work = head.cast::<Work>();
+        // SAFETY: A work begins with its head, and it and its pool live until it is freed.
+        let task = unsafe {
+            let slots = &*(*work).owner.load(Relaxed).cast::<Slots<W>>();
+            slots.worker.run(&*work);
+            (*work).requests.store(0, Relaxed);
+            &(*work).task
+        };
+        // From here on the pool may be gone, and only `Runtime` keeps this text.
+        task.store(null_mut(), Release);
+    }
+}
+
+impl<W: Worker> Drop for Pool<W> {
+    /// Context: task, may sleep.
+    fn drop(&mut self) {
+        // SAFETY: The field is not used again.
+        let owned = unsafe { ManuallyDrop::take(&mut self.0) };
+        for _ in 0..100 {
+            if owned.0.cancel_all() {
+                return;
+            }
+            fsleep(Delta::from_millis(10));
+        }
+        // A work is stuck, on a file system that does not answer or in a frozen task. Let a kernel
+        // thread do the waiting, with the module pinned. If that cannot be, `owned` waits here.
+        if let Some(pin) = ModulePin::new() {
+            let _ = workqueue::system_long().try_spawn(GFP_KERNEL, move || {
+                drop(owned);
+                drop(pin);
+            });
+        }
+    }
+}

@@ -1,0 +1,198 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! The walk that can wait: of any task, building tables and faulting in pages on its way.
+//!
+//! Context of all: task, may sleep.
+
+use crate::{
+    cache::Cache,
+    image::{Image, Reader},
+    memory::zeros,
+    object::Object,
+    sframe::{
+        abi,
+        stack::{End, Sources},
+        walk::{Code, CodeMap, Memory},
+    },
+    sys::{
+        mm::{AddressSpace, Mapping},
+        task::{self, UserRegs},
+    },
+    walk_now::{classify, run, Frames, Walked},
+};
+use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc, task::Task};
+
+/// A stack in memory of its own.
+pub(crate) struct Trace {
+    addresses: KVVec<u64>,
+    sources: KVVec<u8>,
+    pub(crate) walked: Walked,
+}
+
+impl Trace {
+    /// Makes room for `depth` frames.
+    pub(crate) fn new(depth: usize) -> Result<Self> {
+        Ok(Self {
+            addresses: zeros(depth)?,
+            sources: zeros(depth)?,
+            walked: Walked::empty(End::NoUserStack),
+        })
+    }
+
+    /// Replaces the stack with what `walk` finds. Context: any, unless `walk` may sleep.
+    pub(crate) fn fill(&mut self, walk: impl FnOnce(&mut Frames<'_>) -> Walked) {
+        self.walked = walk(&mut Frames {
+            addresses: &mut self.addresses,
+            sources: &mut self.sources,
+        });
+    }
+
+    /// Returns the frames' addresses and sources. Context: any.
+    pub(crate) fn frames(&self) -> (&[u64], &[u8]) {
+        let frames = ..self.walked.frames;
+        let addresses = self.addresses.get(frames).unwrap_or_default();
+        (addresses, self.sources.get(frames).unwrap_or_default())
+    }
+
+    /// Copies the stack, as if a walk had put it there. Context: any.
+    pub(crate) fn copy_to(&self, out: &mut Frames<'_>) -> Walked {
+        let (addresses, sources) = self.frames();
+        for (to, from) in out.addresses.iter_mut().zip(addresses) {
+            *to = *from;
+        }
+        for (to, from) in out.sources.iter_mut().zip(sources) {
+            *to = *from;
+        }
+        self.walked
+    }
+}
+
+/// A task's registers at one moment, and its memory.
+pub(crate) struct Process<'a> {
+    cache: &'a Cache,
+    regs: UserRegs,
+    space: AddressSpace,
+    reader: Reader,
+}
+
+impl<'a> Process<'a> {
+    /// Returns `None` if the task has no user stack now.
+    pub(crate) fn of(cache: &'a Cache, task: &Task) -> Option<Self> {
+        let (regs, space) = task::snapshot(task)?;
+        let reader = match task::is_current(task) {
+            true => Reader::Mapper,
+            false => Reader::Observer,
+        };
+        Some(Self {
+            cache,
+            regs,
+            space,
+            reader,
+        })
+    }
+
+    /// Returns what is mapped at an address.
+    pub(crate) fn find(&self, address: u64) -> (Mapping, Option<Image>) {
+        let (mapping, file) = self.space.find(address);
+        let image = Image::new(&mapping, file, self.reader);
+        (mapping, image)
+    }
+
+    /// Walks the stack. That of another task is right only if the task stays in the kernel.
+    pub(crate) fn walk(&self, sources: Sources, out: &mut Frames<'_>) -> Walked {
+        let Ok(mut stack) = Stack::new(&self.space) else {
+            return Walked::empty(End::NotResident);
+        };
+        run(&self.regs, sources, &mut stack, &mut self.map(sources), out)
+    }
+
+    /// Does what a walk that could not wait has missed.
+    pub(crate) fn catch_up(&self, sources: Sources, walked: &Walked) {
+        // A failure will show in the next walk.
+        if walked.end == End::NotResident {
+            let _ = Stack::new(&self.space).map(|mut stack| stack.read(walked.missed));
+        } else {
+            let _ = self.map(sources).find(walked.missed);
+        }
+    }
+
+    fn map(&self, sources: Sources) -> Map<'_> {
+        Map {
+            process: self,
+            sources,
+            object: None,
+        }
+    }
+}
+
+struct Stack<'a> {
+    space: &'a AddressSpace,
+    page: KVVec<u8>,
+    /// The address that `page` is a copy of.
+    start: Option<u64>,
+}
+
+impl<'a> Stack<'a> {
+    fn new(space: &'a AddressSpace) -> Result<Self> {
+        Ok(Self {
+            space,
+            page: zeros(PAGE_SIZE)?,
+            start: None,
+        })
+    }
+
+    /// Returns the bytes from an address to the end of its page.
+    fn bytes(&mut self, address: u64) -> Result<&[u8], End> {
+        let start = address & kernel::page::PAGE_MASK as u64;
+        if self.start != Some(start) {
+            self.start = None;
+            let page = self.page.first_chunk_mut().ok_or(End::NotResident)?;
+            match self.space.read_page(start, page) {
+                Ok(()) => self.start = Some(start),
+                Err(error) if error == EFAULT => return Err(End::BadStack),
+                Err(_) => return Err(End::NotResident),
+            }
+        }
+        let offset = address as usize % PAGE_SIZE;
+        self.page.get(offset..).ok_or(End::BadStack)
+    }
+}
+
+impl Memory for Stack<'_> {
+    fn read(&mut self, address: u64) -> Result<u64, End> {
+        if let Some(word) = self.bytes(address)?.first_chunk() {
+            return Ok(u64::from_le_bytes(*word));
+        }
+        let mut word = [0; 8];
+        for (offset, byte) in (0..).zip(&mut word) {
+            let bytes = self.bytes(address.wrapping_add(offset))?;
+            *byte = *bytes.first().ok_or(End::BadStack)?;
+        }
+        Ok(u64::from_le_bytes(word))
+    }
+}
+
+struct Map<'a> {
+    process: &'a Process<'a>,
+    sources: Sources,
+    /// Keeps the table that the walker is in.
+    object: Option<Arc<Object>>,
+}
+
+impl CodeMap for Map<'_> {
+    fn find(&mut self, address: u64) -> Result<Code<'_>, End> {
+        let cache = self.process.cache;
+        let (mapping, image) = self.process.find(address);
+        classify(&mapping, || {
+            let mut image = image?;
+            let object = cache.register(&mut image, abi::Object::WALK).ok()?;
+            cache.build(&object, &mut image, self.sources).ok()?;
+            self.object.insert(object).text(&mapping, self.sources)
+        })
+    }
+
+    fn probed_return(&mut self, sp: u64) -> Option<u64> {
+        // Another task may free its instances at any time.
+        task::probed_return(sp).filter(|_| self.process.reader == Reader::Mapper)
+    }
+}
