@@ -167,11 +167,11 @@ impl Cache {
                 count(&mut writer.builds, 1);
                 count(
                     &mut writer.damaged_functions,
-                    stats.damaged_functions as u64,
+                    stats.damaged_functions.into(),
                 );
                 count(
                     &mut writer.overruled_functions,
-                    stats.overruled_functions as u64,
+                    stats.overruled_functions.into(),
                 );
                 self.trim(object, &mut writer);
             }
@@ -222,7 +222,7 @@ impl Cache {
             count(&mut status.bytes, object.bytes());
             for stats in object.stats() {
                 count(&mut status.tables, 1);
-                count(&mut status.rows, stats.rows as u64);
+                count(&mut status.rows, stats.rows.into());
             }
         }
     }

@@ -127,12 +127,12 @@ pub(crate) fn object(cache: &Cache, tid: i32, address: u64) -> Result<abi::Objec
         Some(object) => {
             out.registered = object.origin;
             for stats in object.stats() {
-                out.rows = out.rows.saturating_add(stats.rows as u64);
+                out.rows = out.rows.saturating_add(stats.rows.into());
                 out.bytes = out.bytes.saturating_add(stats.bytes as u64);
-                out.sframe_functions = stats.sframe_functions as u32;
-                out.eh_frame_functions = stats.eh_frame_functions as u32;
-                out.damaged_functions = stats.damaged_functions as u32;
-                out.overruled_functions = stats.overruled_functions as u32;
+                out.sframe_functions = stats.sframe_functions;
+                out.eh_frame_functions = stats.eh_frame_functions;
+                out.damaged_functions = stats.damaged_functions;
+                out.overruled_functions = stats.overruled_functions;
             }
             object.layout.clone()
         }

@@ -32,9 +32,10 @@ pub(crate) const fn room(depth: usize) -> usize {
     depth.saturating_add(notes).saturating_add(fixed)
 }
 
-kernel::static_assert!(
-    (room(abi::MAX_DEPTH as usize) - notes(abi::MAX_DEPTH as usize)) * WORD < abi::MAX_RECORD
-);
+const _: () = {
+    let depth = abi::MAX_DEPTH as usize;
+    assert!((room(depth) - notes(depth)) * WORD < abi::MAX_RECORD);
+};
 
 /// A record under construction.
 pub(crate) struct Record<'a> {

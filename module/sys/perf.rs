@@ -165,7 +165,7 @@ impl<H: Handler> Events<H> {
             // alone the task would trap for ever. A second event at the same address sees to that,
             // but for a watchpoint only if it is the last to match, which nothing guarantees.
             if attributes.breakpoint_type != BREAKPOINT_EXECUTE {
-                return Err(Error::from_errno(-(kernel::bindings::EOPNOTSUPP as c_int)));
+                return Err(EOPNOTSUPP);
             }
             Some(open(null())?)
         } else {

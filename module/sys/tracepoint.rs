@@ -23,13 +23,15 @@ pub(crate) enum Point {
     AfterExec,
 }
 
+type Action<T> = Callback<(T, fn(&T))>;
+
 /// Calls a function, in the task concerned, at some [`Point`]s. The function must not sleep.
 ///
 /// # Invariants
 ///
 /// `callback` is attached to exactly the points in `attached`.
 pub(crate) struct Hook<T: Sync> {
-    callback: KBox<Callback<(T, fn(&T))>>,
+    callback: KBox<Action<T>>,
     attached: &'static [Point],
 }
 
@@ -57,7 +59,7 @@ impl<T: Sync> Hook<T> {
     /// `callback` is that of a hook that has not finished dropping.
     unsafe extern "C" fn call(callback: *mut c_void, _: *mut c_void) {
         // SAFETY: It is alive, as required, and `T` may be shared.
-        let (value, action) = unsafe { &(*callback.cast::<Callback<(T, fn(&T))>>()).value };
+        let (value, action) = unsafe { &(*callback.cast::<Action<T>>()).value };
         action(value);
     }
 }
