@@ -65,7 +65,12 @@ pub(super) fn collect(recording: &Recording, capture: Capture) -> Result<(Summar
         .sort_by(|a, b| (b.samples, &a.file, a.end).cmp(&(a.samples, &b.file, b.end)));
     Ok((
         summary,
-        Symbols::save(capture, &objects, hits.places.into_iter().collect()),
+        Symbols::save(
+            capture,
+            recording.description.wall_time,
+            &objects,
+            hits.places.into_iter().collect(),
+        ),
     ))
 }
 

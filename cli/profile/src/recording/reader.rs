@@ -94,13 +94,6 @@ impl Recording {
             trailer,
         })
     }
-
-    /// Returns when the file was last written, in seconds since 1970.
-    pub fn modified(&self) -> i64 {
-        self.file.metadata().map_or(0, |metadata| {
-            std::os::unix::fs::MetadataExt::mtime(&metadata)
-        })
-    }
 }
 
 fn read(file: &File, file_size: u64, offset: u64, size: u64) -> Result<Vec<u8>> {

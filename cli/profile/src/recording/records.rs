@@ -27,6 +27,8 @@ pub(super) const MISC_VARIANT: u16 = 1 << 13;
 pub(super) const MISC_BUILD_ID: u16 = 1 << 14;
 
 pub(super) const HEADER_SIZE: usize = size_of::<abi::RecordHeader>();
+/// Where a mapping's record has the generation of its inode.
+pub(super) const GENERATION_AT: usize = HEADER_SIZE + 48;
 const ID_SIZE: usize = size_of::<SampleId>();
 
 /// The user part of a stack, innermost frame first.

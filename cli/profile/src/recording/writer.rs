@@ -3,13 +3,15 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use rustix::time::{clock_gettime, ClockId};
 use sframe_unwind::abi;
 use zerocopy::IntoBytes;
 
 use super::layout::{self, Description, EventInfo, Trailer};
 use super::records::{self, Record};
+use super::side_band::FileId;
 use super::{hits, perf_header, Recording, Summary};
 use crate::symbols::{boot_id, Capture};
 
@@ -50,13 +52,11 @@ impl Writer {
                 "a recording needs an event",
             ));
         }
-        let since_1970 = SystemTime::now()
-            .duration_since(UNIX_EPOCH)
-            .unwrap_or_default();
+
         let description = Description {
             events: events.iter().map(Event::info).collect(),
             boot_id: boot_id(),
-            wall_time: since_1970.as_nanos() as u64,
+            wall_time: wall_time(0),
         };
         let json = serde_json::to_vec(&description)?;
         let numbers = [layout::VERSION, json.len() as u32];
@@ -95,16 +95,26 @@ impl Writer {
         let id = self.events[0].event.id.to_le_bytes();
         let mut bytes = Vec::with_capacity(records.len());
         for record in records::split(records) {
-            match records::parse(record) {
-                Some(Record::Mapping(mapping)) => self.capture.mapped(&mapping),
-                Some(Record::Fork {
-                    pid, parent_pid, ..
-                }) => self.capture.forked(pid, parent_pid),
-                Some(_) => {}
-                None => continue,
-            }
+            let Some(parsed) = records::parse(record) else {
+                continue;
+            };
+            let start = bytes.len();
             bytes.extend_from_slice(&record[..record.len() - id.len()]);
             bytes.extend_from_slice(&id);
+            match parsed {
+                Record::Mapping(mut mapping) => {
+                    let time = records::time(records::MMAP2, record).unwrap_or(0);
+                    self.capture.mapped(&mut mapping, wall_time(time));
+                    if let FileId::Inode { generation, .. } = mapping.file {
+                        bytes[start + records::GENERATION_AT..][..8]
+                            .copy_from_slice(&generation.to_le_bytes());
+                    }
+                }
+                Record::Fork {
+                    pid, parent_pid, ..
+                } => self.capture.forked(pid, parent_pid),
+                _ => {}
+            }
         }
         self.append(&bytes)
     }
@@ -184,6 +194,20 @@ impl Writer {
         self.file
             .write_all_at(&size.to_le_bytes(), layout::DATA_SECTION_AT + 8)
     }
+}
+
+/// Turns the time of a record into nanoseconds since 1970. A time of 0 stands for now.
+fn wall_time(time: u64) -> u64 {
+    let monotonic = Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default();
+    let age = if time == 0 {
+        Duration::ZERO
+    } else {
+        monotonic.saturating_sub(Duration::from_nanos(time))
+    };
+    let now = SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default();
+    now.saturating_sub(age).as_nanos() as u64
 }
 
 impl Event {

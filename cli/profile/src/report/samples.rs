@@ -31,7 +31,7 @@ impl<'a> Samples<'a> {
     ) -> Self {
         let search = Search {
             same_boot: recording.description.boot_id == boot_id(),
-            ended: recording.modified(),
+            began: recording.description.wall_time,
             folders: args.debug_dir.clone(),
             debuginfod: Debuginfod::from_env(),
         };

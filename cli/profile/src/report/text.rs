@@ -119,6 +119,7 @@ impl<W: Write> Page<'_, W> {
         write!(self.out, "  {}", row.branches)?;
         let (style, mark) = match label.kind {
             Kind::User => ("", ""),
+            Kind::Kernel if label.text == "[kernel]" => ("34", ""),
             Kind::Kernel => ("34", " [kernel]"),
             Kind::Guessed => ("35", " [guessed]"),
             Kind::Inlined => ("36", " [inlined]"),

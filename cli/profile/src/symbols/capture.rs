@@ -26,6 +26,8 @@ const OVERHEAD: usize = 1024;
 /// The number of recent forks that are remembered, and of ancestors that are tried.
 const FORKS: usize = 4096;
 const ANCESTORS: usize = 8;
+/// The contents that a file had before we got to read it.
+const UNKNOWN_REVISION: u32 = u32::MAX;
 
 pub(super) enum Captured {
     Copy {
@@ -38,8 +40,6 @@ pub(super) enum Captured {
         file: File,
     },
     PerfMap(PerfMap),
-    /// A file without a build ID was mapped with two contents, which its records cannot tell apart.
-    Ambiguous,
 }
 
 #[derive(Default)]
@@ -47,6 +47,8 @@ pub(crate) struct Capture {
     pub(super) objects: FxHashMap<Origin, Captured>,
     /// A child and its parent, by the child's number modulo [`FORKS`].
     parents: FxHashMap<usize, (u32, u32)>,
+    /// For files known by their inode that were overwritten, how often that has happened.
+    revisions: FxHashMap<Origin, u32>,
     bytes: usize,
     descriptors: usize,
 }
@@ -58,39 +60,57 @@ impl Capture {
         }
     }
 
-    pub fn mapped(&mut self, mapping: &Mapping) {
+    /// Secures what was mapped at `wall_time`, in nanoseconds since 1970.
+    ///
+    /// One inode may hold several programs in turn. So that each has a name of its own, their number
+    /// is put into the upper half of the mapping's generation, which the kernel leaves at 0.
+    pub fn mapped(&mut self, mapping: &mut Mapping, wall_time: u64) {
         let origin = Origin::of(mapping);
-        let captured = match (&origin, self.objects.get(&origin)) {
-            (Origin::File { path, .. }, None) => {
+        match &origin {
+            Origin::File {
+                path,
+                id: FileId::BuildId(id),
+            } if !self.objects.contains_key(&origin) => {
+                let id = Some(hex(id));
                 let elf = self
                     .candidates(mapping, path)
                     .filter_map(Elf::read)
-                    .find(|elf| match &mapping.file {
-                        FileId::BuildId(id) => elf.facts.build_id == Some(hex(id)),
-                        FileId::Inode { .. } => true,
-                    });
-                elf.and_then(|elf| self.keep(elf))
+                    .find(|elf| elf.facts.build_id == id);
+                self.keep(origin, elf);
             }
-            (
-                Origin::File {
-                    path,
-                    id: FileId::Inode { .. },
-                },
-                Some(Captured::Copy { facts, .. } | Captured::Open { facts, .. }),
-            ) => {
+            Origin::File {
+                path,
+                id: FileId::Inode { .. },
+            } => {
                 let elf = self.candidates(mapping, path).next().and_then(Elf::read);
-                elf.is_some_and(|elf| !facts.describe(&elf))
-                    .then_some(Captured::Ambiguous)
+                if elf
+                    .as_ref()
+                    .is_some_and(|elf| elf.was_written_after(wall_time))
+                {
+                    revise(mapping, UNKNOWN_REVISION);
+                    return;
+                }
+                let revision = self.revisions.get(&origin).copied().unwrap_or(0);
+                let latest = revise(mapping, revision);
+                match self.objects.get(&latest) {
+                    Some(Captured::Copy { facts, .. } | Captured::Open { facts, .. }) => {
+                        if elf.as_ref().is_some_and(|elf| !facts.describe(elf)) {
+                            self.revisions.insert(origin, revision + 1);
+                            self.keep(revise(mapping, revision + 1), elf);
+                        }
+                    }
+                    _ => self.keep(latest, elf),
+                }
             }
-            (&Origin::Anonymous { pid }, None) if self.descriptors < MAX_DESCRIPTORS => {
-                let map = PerfMap::foreign(pid);
-                self.descriptors += usize::from(map.is_some());
-                map.map(Captured::PerfMap)
+            &Origin::Anonymous { pid }
+                if !self.objects.contains_key(&origin) && self.descriptors < MAX_DESCRIPTORS =>
+            {
+                if let Some(map) = PerfMap::foreign(pid) {
+                    self.descriptors += 1;
+                    self.objects.insert(origin, Captured::PerfMap(map));
+                }
             }
-            _ => None,
-        };
-        if let Some(captured) = captured {
-            self.objects.insert(origin, captured);
+            _ => {}
         }
     }
 
@@ -131,23 +151,33 @@ impl Capture {
             })
     }
 
-    fn keep(&mut self, elf: Elf) -> Option<Captured> {
-        if elf.symbol_bytes <= MAX_COPY && self.bytes < MAX_COPIES {
+    fn keep(&mut self, origin: Origin, elf: Option<Elf>) {
+        let Some(elf) = elf else { return };
+        let captured = if elf.symbol_bytes <= MAX_COPY && self.bytes < MAX_COPIES {
             let table = elf.symbols();
             self.bytes += table.bytes() + OVERHEAD;
-            Some(Captured::Copy {
+            Captured::Copy {
                 facts: elf.facts,
                 has_symtab: elf.has_symtab,
                 table,
-            })
+            }
         } else if self.descriptors < MAX_DESCRIPTORS {
             self.descriptors += 1;
-            Some(Captured::Open {
+            Captured::Open {
                 facts: elf.facts,
                 file: elf.file,
-            })
+            }
         } else {
-            None
-        }
+            return;
+        };
+        self.objects.insert(origin, captured);
     }
+}
+
+/// Makes `mapping` one of this revision of its inode, and returns its new origin.
+fn revise(mapping: &mut Mapping, revision: u32) -> Origin {
+    if let FileId::Inode { generation, .. } = &mut mapping.file {
+        *generation = u64::from(revision) << 32 | *generation & u64::from(u32::MAX);
+    }
+    Origin::of(mapping)
 }

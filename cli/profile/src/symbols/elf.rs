@@ -15,6 +15,7 @@ use super::table::{Entry, Table};
 use crate::escape::hex;
 
 pub(super) const LE: LittleEndian = LittleEndian;
+const NANOS: u64 = 1_000_000_000;
 
 /// A loaded part of a file.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -103,6 +104,16 @@ impl Elf {
             has_dwarf,
             symbol_bytes,
             file,
+        })
+    }
+
+    /// Tells whether its contents are newer than `wall_time`, in nanoseconds since 1970.
+    ///
+    /// Both times must say so: anyone can set the one, and renaming or deleting changes the other.
+    pub fn was_written_after(&self, wall_time: u64) -> bool {
+        let time = ((wall_time / NANOS) as i64, (wall_time % NANOS) as i64);
+        self.file.metadata().map_or(true, |file| {
+            (file.mtime(), file.mtime_nsec()) > time && (file.ctime(), file.ctime_nsec()) > time
         })
     }
 

@@ -39,14 +39,14 @@ impl Process {
             pid: group.filter(is_whole).unwrap_or(tid),
             maps,
             objects: Objects::default(),
-            symbols: Symbols::new(Search::here(), Capture::default(), Vec::new()),
+            symbols: Symbols::new(Search::here(u64::MAX), Capture::default(), Vec::new()),
         })
     }
 
     /// Names `address`, which for a stack's frame comes from [`lookup_address`](super::lookup_address).
     pub fn name(&mut self, address: u64) -> Name {
         let holds = |mapping: &Mapping| address.wrapping_sub(mapping.start) < mapping.size;
-        let Some(mapping) = mappings(self.pid, &self.maps).find(holds) else {
+        let Some(mut mapping) = mappings(self.pid, &self.maps).find(holds) else {
             return Name::default();
         };
         let start = self.objects.place(&mapping);
@@ -55,7 +55,7 @@ impl Process {
             ..start
         };
         if !self.symbols.loaded.contains_key(&place.object) {
-            self.symbols.capture.mapped(&mapping);
+            self.symbols.capture.mapped(&mut mapping, u64::MAX);
         }
         let symbol = self.symbols.symbol(&self.objects, place);
         Name {

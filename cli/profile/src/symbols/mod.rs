@@ -112,8 +112,13 @@ impl Symbols {
     }
 
     /// Returns what a recording must hold for `places` to be named anywhere.
-    pub fn save(capture: Capture, objects: &Objects, mut places: Vec<Place>) -> Vec<Saved> {
-        let mut symbols = Symbols::new(Search::here(), capture, Vec::new());
+    pub fn save(
+        capture: Capture,
+        began: u64,
+        objects: &Objects,
+        mut places: Vec<Place>,
+    ) -> Vec<Saved> {
+        let mut symbols = Symbols::new(Search::here(began), capture, Vec::new());
         places.sort_unstable();
         let save = |places: &[Place]| {
             let id = places[0].object;
@@ -259,10 +264,6 @@ impl Names {
             Captured::PerfMap(map) => {
                 own(Facts::default(), map.symbols().unwrap_or_default(), true)
             }
-            Captured::Ambiguous => Names {
-                exhausted: true,
-                ..Names::default()
-            },
         }
     }
 

@@ -15,8 +15,8 @@ const SYSTEM_DEBUG_DIR: &str = "/usr/lib/debug";
 pub(crate) struct Search {
     /// This is the boot that was recorded, so its kernel, inodes and process numbers apply.
     pub same_boot: bool,
-    /// When the recording ended, in seconds since 1970.
-    pub ended: i64,
+    /// When the recording began, in nanoseconds since 1970.
+    pub began: u64,
     /// Folders with programs, libraries or debug files.
     pub folders: Vec<PathBuf>,
     pub debuginfod: Option<Debuginfod>,
@@ -24,10 +24,10 @@ pub(crate) struct Search {
 
 impl Search {
     /// Returns the search for what runs on this machine now. It uses no network.
-    pub fn here() -> Search {
+    pub fn here(began: u64) -> Search {
         Search {
             same_boot: true,
-            ended: i64::MAX,
+            began,
             folders: Vec::new(),
             debuginfod: None,
         }
@@ -38,7 +38,7 @@ impl Search {
         let is_same = |elf: &Elf| match *id {
             FileId::Inode { inode, .. } if facts.stamp.is_none() => {
                 elf.file.metadata().is_ok_and(|metadata| {
-                    self.same_boot && metadata.ino() == inode && metadata.ctime() <= self.ended
+                    self.same_boot && metadata.ino() == inode && !elf.was_written_after(self.began)
                 })
             }
             _ => facts.describe(elf),

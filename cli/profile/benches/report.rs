@@ -1,0 +1,101 @@
+//! Times `sframe report --format folded` beside `perf script` on the same recordings.
+//!
+//! `$PERF` names another perf than the one on `PATH`.
+
+#[path = "../tests/support/mod.rs"]
+mod support;
+
+use std::process::{Command, Stdio};
+use std::time::Instant;
+use std::{env, fs};
+
+use clap::Parser;
+use sframe_unwind_profile::recording::side_band;
+use support::{Report, Sample, Scene, PERIOD, PID};
+
+const FUNCTIONS: u64 = 5000;
+const PROCESSES: u64 = 16;
+const ROUND: u64 = 2000;
+
+fn main() {
+    if env::args().nth(1).is_some_and(|word| word == "report") {
+        sframe_unwind_profile::report::run(Report::parse_from(env::args().skip(1)).args).unwrap();
+        let status = fs::read_to_string("/proc/self/status").unwrap();
+        let peak = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:"))
+            .unwrap();
+        return print!("{}", peak.trim().trim_end_matches(" kB"));
+    }
+    println!(
+        "| Samples | File | `sframe report` | Its memory | `perf script` |\n|---|---|---|---|---|"
+    );
+    for samples in [100_000, 1_000_000] {
+        let scene = recording(samples);
+        let file = scene.path("perf.data");
+        let start = Instant::now();
+        let peak = support::run(
+            Command::new(env::current_exe().unwrap())
+                .args(["report", "--format", "folded", "-o", "/dev/null", "-i"])
+                .arg(&file)
+                .env_remove("DEBUGINFOD_URLS"),
+        );
+        let ours = start.elapsed().as_secs_f64();
+
+        let start = Instant::now();
+        support::run(
+            Command::new(env::var_os("PERF").unwrap_or("perf".into()))
+                .args(["script", "--no-inline", "-i"])
+                .arg(&file)
+                .env_remove("DEBUGINFOD_URLS")
+                .stdout(Stdio::null()),
+        );
+        let theirs = start.elapsed().as_secs_f64();
+        let size = fs::metadata(&file).unwrap().len() / 1_000_000;
+        let peak = peak.parse::<u64>().unwrap() * 1024 / 1_000_000;
+        println!("| {samples} | {size} MB | {ours:.2} s | {peak} MB | {theirs:.2} s |");
+    }
+}
+
+/// Returns the worst case for a report that sums up stacks: 16 to 48 frames, and no two alike.
+fn recording(samples: u64) -> Scene {
+    let mut scene = Scene::new();
+    let names: Vec<_> = (0..FUNCTIONS)
+        .map(|number| format!("function_number_{number}"))
+        .collect();
+    let program = scene.program(&names);
+    let first = program.start(&names[0]);
+    for pid in (PID..).take(PROCESSES as usize) {
+        scene.side_band(&side_band::comm(pid, pid, b"app", 0));
+        scene.map(&program, pid, 0);
+    }
+
+    let mut state = 1_u64;
+    let mut below = |limit: u64| {
+        state = state
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1);
+        (state >> 33) % limit
+    };
+    for round in 0..samples / ROUND {
+        let mut records = Vec::new();
+        for tick in round * ROUND..(round + 1) * ROUND {
+            let pid = PID + below(PROCESSES) as u32;
+            let stack = (0..16 + below(33))
+                .map(|_| first + below(FUNCTIONS) * 16 + 1 + below(4))
+                .collect();
+            records.extend(
+                Sample {
+                    pid,
+                    tid: pid,
+                    ..Sample::at(1 + tick * PERIOD, stack)
+                }
+                .bytes(),
+            );
+        }
+        scene.add_bytes(&records);
+        scene.writer().end_round().unwrap();
+    }
+    scene.finish(samples * PERIOD);
+    scene
+}

@@ -1,0 +1,104 @@
+//! Files that are unfinished, cut short, damaged, foreign, newer or older.
+
+use std::fs;
+
+use crate::support::{Sample, Scene};
+
+fn three_samples() -> Scene {
+    let mut scene = Scene::new();
+    let app = scene.program(&["main", "work"]);
+    scene.add(&Sample::at(1, app.stack(&["work", "main"])));
+    scene.writer().end_round().unwrap();
+    scene.add(&Sample::deferred(2, 7));
+    scene.add_bytes(&Sample::at(3, app.stack(&["main"])).as_stack_of(7));
+    scene.add(&Sample::at(4, app.stack(&["work", "main"])));
+    scene
+}
+
+fn finished() -> (Scene, Vec<u8>) {
+    let mut scene = three_samples();
+    scene.finish(5);
+    let bytes = fs::read(scene.path("perf.data")).unwrap();
+    (scene, bytes)
+}
+
+fn error_for(scene: &Scene, bytes: &[u8]) -> String {
+    fs::write(scene.path("perf.data"), bytes).unwrap();
+    let error = format!("{:#}", scene.try_report(&[]).unwrap_err());
+    assert!(!error.contains('\n'), "{error}");
+    error
+        .strip_prefix(scene.path("perf.data").to_str().unwrap())
+        .expect(&error)
+        .into()
+}
+
+#[test]
+fn an_unfinished_file_gives_all_its_whole_samples() {
+    let scene = three_samples();
+    assert_eq!(scene.folded(&[]), "app;main;[kernel] 1\napp;main;work 2\n");
+    let bytes = fs::read(scene.path("perf.data")).unwrap();
+    fs::write(scene.path("perf.data"), &bytes[..bytes.len() - 5]).unwrap();
+    assert_eq!(scene.folded(&[]), "app;main;[kernel] 1\napp;main;work 1\n");
+}
+
+#[test]
+fn a_file_cut_at_any_byte_is_called_truncated() {
+    let (scene, bytes) = finished();
+    for size in 1..bytes.len() {
+        let expected =
+            format!(" is truncated after {size} bytes; copy the whole file, or record again");
+        assert_eq!(error_for(&scene, &bytes[..size]), expected);
+    }
+}
+
+#[test]
+fn other_files_are_refused_with_a_cure() {
+    let (scene, bytes) = finished();
+    let with = |at: usize, byte| [&bytes[..at], &[byte], &bytes[at + 1..]].concat();
+    for (contents, expected) in [
+        (Vec::new(), " is empty; record again with `sframe record`"),
+        (
+            b"#!/bin/sh\n".into(),
+            " is not a recording; name a file from `sframe record` with -i",
+        ),
+        (
+            with(104, 0),
+            " was written by perf, not by `sframe record`; read it with `perf report`",
+        ),
+        (
+            with(112, 2),
+            " has format version 2, and this sframe reads up to version 1; use a newer sframe",
+        ),
+    ] {
+        assert_eq!(error_for(&scene, &contents), expected);
+    }
+    assert!(!scene.path("report").exists());
+}
+
+#[test]
+fn no_damaged_byte_causes_a_panic() {
+    let (scene, bytes) = finished();
+    let formats = ["text", "folded", "json", "svg", "pprof", "firefox"]
+        .iter()
+        .cycle();
+    let mut refused = 0;
+    for (at, format) in (0..bytes.len()).zip(formats) {
+        let mut damaged = bytes.clone();
+        damaged[at] = if at % 5 == 0 {
+            damaged[at] ^ 1
+        } else {
+            !damaged[at]
+        };
+        fs::write(scene.path("perf.data"), damaged).unwrap();
+        refused += usize::from(scene.try_report(&["--format", format]).is_err());
+    }
+    assert!(0 < refused && refused < bytes.len());
+}
+
+#[test]
+fn a_report_never_overwrites_its_recording() {
+    let (scene, bytes) = finished();
+    std::os::unix::fs::symlink("perf.data", scene.path("report")).unwrap();
+    assert!(scene.try_report(&[]).is_err());
+    assert_eq!(fs::read(scene.path("perf.data")).unwrap(), bytes);
+}

@@ -1,0 +1,9 @@
+//! Recordings with known contents, and what each report must make of them.
+
+mod files;
+mod formats;
+mod names;
+mod replay;
+#[path = "../support/mod.rs"]
+mod support;
+mod viewers;

@@ -1,0 +1,301 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! Real recordings: their names, and what stock perf makes of them.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::process::{Command, ExitCode, Stdio};
+
+use anyhow::{ensure, Context, Result};
+use sframe_unwind_tests::process::output;
+use sframe_unwind_tests::{cases, ktap, record, report, run, sframe, workload, Profile};
+
+fn main() -> ExitCode {
+    ktap::main(cases![
+        perf_shows_the_same_stacks,
+        perf_opens_tracepoints_and_off_cpu,
+        names_need_no_files,
+        replaced_and_deleted_binaries,
+        memfd,
+        container_that_has_gone,
+        perf_map,
+        terminals_and_pipes,
+    ])
+}
+
+const RATE: &[&str] = &["-F", "499"];
+
+/// By thread and time, the addresses of a sample.
+type Stacks = BTreeMap<(u32, u64), Vec<u64>>;
+
+fn our_stacks(profile: &Profile) -> Stacks {
+    let stacks = profile.samples.iter().map(|sample| {
+        let frames = sample.kernel.iter().chain(&sample.user);
+        (
+            (sample.tid, sample.time),
+            frames.map(|frame| frame.ip).collect(),
+        )
+    });
+    stacks.collect()
+}
+
+/// Returns the stacks that `perf script` prints.
+///
+/// perf shows a user address as an offset in its file. It is given a copy of the recording with the
+/// mappings blanked out, so that it prints the addresses themselves.
+fn perfs_stacks() -> Result<Stacks> {
+    const MMAP2: u32 = 10;
+    let mut bytes = fs::read("perf.data")?;
+    let word = |at: usize| bytes[at..at + 8].try_into().map(usize::from_le_bytes);
+    let (mut at, end) = (word(40)?, word(40)? + word(48)?);
+    while at < end {
+        if bytes[at..at + 4] == MMAP2.to_le_bytes() {
+            bytes[at + 16..at + 24].copy_from_slice(&0x1000_u64.to_le_bytes());
+            bytes[at + 24..at + 32].copy_from_slice(&1_u64.to_le_bytes());
+        }
+        at += usize::from(u16::from_le_bytes([bytes[at + 6], bytes[at + 7]]));
+    }
+    fs::write("unmapped.data", bytes)?;
+
+    let script = perf("script -i unmapped.data -F tid,time,ip --ns --max-stack 1024 --no-inline")?;
+    let mut stacks = Stacks::new();
+    for sample in script
+        .split("\n\n")
+        .filter(|sample| !sample.trim().is_empty())
+    {
+        let mut words = sample.split_whitespace();
+        let tid = words.next().context("no thread")?.parse()?;
+        let time = words
+            .next()
+            .context("no time")?
+            .replace(['.', ':'], "")
+            .parse()?;
+        let addresses = words.map(|word| u64::from_str_radix(word, 16));
+        stacks.insert(
+            (tid, time),
+            addresses
+                .collect::<Result<_, _>>()
+                .context(sample.to_owned())?,
+        );
+    }
+    Ok(stacks)
+}
+
+/// Runs perf, which must not complain.
+fn perf(arguments: &str) -> Result<String> {
+    let words: Vec<_> = ["perf"].into_iter().chain(arguments.split(' ')).collect();
+    let result = output(&words)?;
+    let complaint = String::from_utf8_lossy(&result.stderr);
+    ensure!(
+        result.status.success() && complaint.is_empty(),
+        "perf {arguments}: {complaint}"
+    );
+    Ok(String::from_utf8(result.stdout)?)
+}
+
+fn ensure_same_as_perf(profile: &Profile) -> Result<()> {
+    let (ours, perfs) = (our_stacks(profile), perfs_stacks()?);
+    ensure!(
+        ours.len() == perfs.len(),
+        "we have {} samples, perf {}",
+        ours.len(),
+        perfs.len()
+    );
+    for (sample, stack) in &ours {
+        let other = perfs.get(sample);
+        ensure!(
+            other == Some(stack),
+            "{sample:?}: we have {stack:x?}, perf {other:x?}"
+        );
+    }
+    Ok(())
+}
+
+fn perf_shows_the_same_stacks() -> Result<()> {
+    let profile = record(RATE, &[&workload("report-phases")])?;
+    profile.select("deferred", 10, |sample| {
+        sample.cookie.is_some() && sample.has("main")
+    })?;
+    ensure_same_as_perf(&profile)?;
+
+    // With the mappings, perf must also count the same samples under each of the program's functions.
+    let folded = perf("report --stdio --no-children --no-inline -s comm -g folded,0,caller,count")?;
+    for function in [
+        "main",
+        "phases::compute<int>",
+        "phases::in_kernel",
+        "phases::in_vdso",
+    ] {
+        let ours = profile
+            .select(function, 10, |sample| sample.has(function))?
+            .samples
+            .len();
+        let lines = folded.lines().filter_map(|line| line.split_once(' '));
+        let with_function =
+            lines.filter(|(_, stack)| stack.split(';').any(|name| name == function));
+        let perfs = with_function
+            .map(|(count, _)| count.parse::<usize>())
+            .sum::<Result<usize, _>>()?;
+        ensure!(
+            ours == perfs,
+            "{function}: we count {ours}, perf {perfs}\n{folded}"
+        );
+    }
+    ensure!(
+        folded.contains(";vfs_read;"),
+        "perf names no kernel frame:\n{folded}"
+    );
+    Ok(())
+}
+
+fn perf_opens_tracepoints_and_off_cpu() -> Result<()> {
+    let event = "syscalls:sys_enter_clock_nanosleep";
+    let profile = record(&["-e", event, "--off-cpu"], &[&workload("report-phases")])?;
+    profile.select("asleep", 2, |sample| sample.has("phases::asleep"))?;
+    ensure_same_as_perf(&profile)?;
+    let events = perf("evlist")?;
+    ensure!(
+        events.lines().any(|name| name == event),
+        "perf lists {events}"
+    );
+    Ok(())
+}
+
+/// The program is gone, and the report can see neither the kernel's symbols nor its own vDSO.
+fn names_need_no_files() -> Result<()> {
+    fs::copy(workload("report-phases"), "phases")?;
+    record(RATE, &["./phases"])?;
+    let inlined = sframe(&["report", "--format", "folded", "--inline"])?;
+    ensure!(
+        inlined.contains(";main;phases::compute<int>;inlined "),
+        "{inlined}"
+    );
+
+    fs::remove_file("phases")?;
+    let hidden = "mount -t tmpfs none /proc && sframe report --format folded";
+    let folded = run(&["unshare", "-m", "sh", "-c", hidden])?;
+    for (caller, callee) in [
+        ("main", "phases::compute<int>"),
+        ("phases::in_kernel", "vfs_read"),
+        (
+            "phases::in_vdso",
+            if cfg!(target_arch = "x86_64") {
+                "clock_getres;clock_getres"
+            } else {
+                "__kernel_clock_getres"
+            },
+        ),
+    ] {
+        let mut below = folded.lines().filter_map(|line| line.split_once(caller));
+        ensure!(
+            below.any(|(_, rest)| rest.contains(callee)),
+            "no {callee} under {caller}:\n{folded}"
+        );
+    }
+    Ok(())
+}
+
+fn replaced_and_deleted_binaries() -> Result<()> {
+    for kind in ["report-", "report-bare-"] {
+        let program = workload(kind);
+        // `cat` keeps the inode, and the file's time then tells the two programs apart.
+        let script = format!(
+            "cp {program}first app; ./app & echo $! >first; wait
+             cat {program}second >app; ./app & echo $! >second; wait; rm app"
+        );
+        let profile = record(RATE, &["sh", "-c", &script])?;
+        for name in ["first", "second"] {
+            let pid: u32 = fs::read_to_string(name)?.trim().parse()?;
+            profile
+                .within(name, 10)?
+                .all("is of its own process", |sample| sample.pid == pid)?;
+        }
+    }
+    Ok(())
+}
+
+fn memfd() -> Result<()> {
+    for program in ["report-first", "report-bare-first"] {
+        let profile = record(
+            RATE,
+            &[&workload("report-launch"), "memfd", &workload(program)],
+        )?;
+        profile
+            .within("first", 10)?
+            .all("is in the memfd, under main", |sample| {
+                sample.starts_with(&["first", "main"])
+                    && sample.user[0].file.as_deref() == Some("/memfd:program")
+            })?;
+    }
+    Ok(())
+}
+
+fn container_that_has_gone() -> Result<()> {
+    let command = [
+        &workload("report-launch"),
+        "container",
+        &workload("report-first"),
+        "jitted",
+    ];
+    let profile = record(RATE, &command)?;
+    profile
+        .within("first", 10)?
+        .all("is under main", |sample| {
+            sample.starts_with(&["first", "main"])
+        })?;
+    profile.within("jitted", 10).map(drop)
+}
+
+fn perf_map() -> Result<()> {
+    let name = "JS:*hot <script>; a.js:1";
+    let profile = record(RATE, &[&workload("report-first"), name])?;
+    let pid = profile.within(name, 10)?.samples[0].pid;
+    fs::remove_file(format!("/tmp/perf-{pid}.map"))?;
+    report("perf.data")?.within(name, 10).map(drop)
+}
+
+fn terminals_and_pipes() -> Result<()> {
+    record(RATE, &[&workload("report-first")])?;
+    let launch = workload("report-launch");
+    let at_terminal = |setting| {
+        run(&[
+            &launch,
+            "terminal",
+            "env",
+            "TERM=xterm",
+            setting,
+            "sframe",
+            "report",
+        ])
+    };
+    ensure!(
+        at_terminal("NO_COLOR=")?.contains("\x1b[1m"),
+        "no colour at a terminal"
+    );
+    ensure!(
+        !at_terminal("NO_COLOR=1")?.contains("\x1b[1m"),
+        "colour in spite of NO_COLOR"
+    );
+    ensure!(!sframe(&["report"])?.contains('\x1b'), "colour in a pipe");
+
+    for format in ["text", "folded", "json", "svg", "pprof", "firefox"] {
+        let (reader, writer) = nix::unistd::pipe()?;
+        drop(reader);
+        let mut command = Command::new("sframe");
+        let result = command
+            .args(["report", "--format", format])
+            .stdout(Stdio::from(writer))
+            .output()?;
+        ensure!(
+            result.status.success() && result.stderr.is_empty(),
+            "{format}, closed pipe: {result:?}"
+        );
+    }
+    let full = output(&["sframe", "report", "-o", "/dev/full"])?;
+    let message = String::from_utf8_lossy(&full.stderr);
+    ensure!(
+        !full.status.success() && message.contains("cannot write /dev/full"),
+        "{message}"
+    );
+    Ok(())
+}

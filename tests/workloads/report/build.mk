@@ -1,0 +1,18 @@
+# SPDX-License-Identifier: GPL-2.0-only
+
+REPORT_FLAGS := -O2 -g -Wall -Werror -fomit-frame-pointer -fno-optimize-sibling-calls -Wa,--gsframe
+
+TARGETS += $(addprefix $(OUT)/report-,phases first second bare-first bare-second launch)
+
+$(OUT)/report-phases: workloads/report/phases.cc
+	$(CXX) $(REPORT_FLAGS) -o $@ $<
+
+# Programs that differ only in one function's name, and run in an empty root.
+$(OUT)/report-first $(OUT)/report-second: $(OUT)/report-%: workloads/report/named.c
+	$(CC) $(REPORT_FLAGS) -g0 -static -DNAME=$* -Wl,--build-id -o $@ $<
+
+$(OUT)/report-bare-first $(OUT)/report-bare-second: $(OUT)/report-bare-%: workloads/report/named.c
+	$(CC) $(REPORT_FLAGS) -g0 -DNAME=$* -Wl,--build-id=none -o $@ $<
+
+$(OUT)/report-launch: workloads/report/launch.c
+	$(CC) $(REPORT_FLAGS) -g0 -o $@ $<
