@@ -17,6 +17,7 @@
 //! ```
 
 pub mod device;
+pub mod elf;
 pub mod ktap;
 pub mod module;
 pub mod process;

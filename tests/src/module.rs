@@ -73,3 +73,9 @@ pub fn objects(pid: u32) -> Result<Vec<Object>> {
         serde_json::from_str(&text).with_context(|| format!("bad status: {text}"))?;
     Ok(status.objects)
 }
+
+/// Returns the number at a JSON pointer, such as `/counters/walks`, in a [`status`].
+pub fn number(status: &Value, pointer: &str) -> Result<u64> {
+    let number = status.pointer(pointer).and_then(Value::as_u64);
+    number.with_context(|| format!("the status has no number at {pointer}"))
+}

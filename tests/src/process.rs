@@ -71,11 +71,32 @@ pub fn task_status(tid: u32, key: &str) -> Result<String> {
         .with_context(|| format!("thread {tid} has no {key}"))
 }
 
+/// Waits until `count` threads of a process sleep in the system call with this number, and
+/// returns them.
+pub fn blocked_threads(pid: u32, count: usize, system_call: libc::c_long) -> Result<Vec<u32>> {
+    let mut blocked = Vec::new();
+    wait_until(&format!("{count} threads of {pid} sleep"), || {
+        blocked.clear();
+        for entry in fs::read_dir(format!("/proc/{pid}/task"))? {
+            let tid = entry?.file_name().to_string_lossy().parse()?;
+            if is_blocked(tid, system_call)? {
+                blocked.push(tid);
+            }
+        }
+        Ok(blocked.len() == count)
+    })?;
+    Ok(blocked)
+}
+
+fn is_blocked(tid: u32, system_call: libc::c_long) -> Result<bool> {
+    let now = fs::read_to_string(format!("/proc/{tid}/syscall"))?;
+    Ok(now.starts_with(&format!("{system_call} ")))
+}
+
 /// Waits until a thread sleeps in the system call with this number.
 pub fn wait_until_blocked(tid: u32, system_call: libc::c_long) -> Result<()> {
     wait_until(&format!("{tid} is in system call {system_call}"), || {
-        let now = fs::read_to_string(format!("/proc/{tid}/syscall"))?;
-        Ok(now.starts_with(&format!("{system_call} ")))
+        is_blocked(tid, system_call)
     })
 }
 

@@ -201,6 +201,24 @@ impl Profile {
         Ok(())
     }
 
+    /// Prints the share of samples of which `holds` is true, and some of the others. Fails if it
+    /// is under 99.9%.
+    pub fn nearly_all(&self, claim: &str, holds: impl Fn(&Sample) -> bool) -> Result<()> {
+        let failed: Vec<_> = self.samples.iter().filter(|s| !holds(s)).collect();
+        let total = self.samples.len();
+        let passed = total - failed.len();
+        let share = 100.0 * passed as f64 / total as f64;
+        crate::diag!("{passed} of {total} samples ({share:.2}%) {claim}");
+        for sample in failed.iter().take(5) {
+            crate::diag!("but not {sample}");
+        }
+        ensure!(
+            total > 0 && passed * 1000 >= total * 999,
+            "that is under 99.9%"
+        );
+        Ok(())
+    }
+
     /// Counts the samples by end reason.
     pub fn ends(&self) -> BTreeMap<&str, u64> {
         let mut ends = BTreeMap::new();

@@ -1,0 +1,250 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! Real programs, and the output of other toolchains.
+
+use std::process::ExitCode;
+
+use anyhow::{ensure, Result};
+use sframe_unwind::sframe::Section;
+use sframe_unwind_tests::elf::Elf;
+use sframe_unwind_tests::process::output;
+use sframe_unwind_tests::{cases, diag, full, ktap, module, record, skip, workload};
+
+const RATE: [&str; 2] = ["-F", "999"];
+/// With fewer, 99.9% would be the same as all.
+const MANY_SAMPLES: usize = 1000;
+
+fn main() -> ExitCode {
+    ktap::main(cases![
+        lua_reaches_main_by_sframe_alone,
+        sframe_v1,
+        sframe_v2,
+        sframe_v2_pcrel,
+        sframe_v3,
+        static_without_eh_frame_hdr_or_section_headers,
+        go_by_frame_pointers,
+        task_of_32_bits_gets_no_garbage,
+        debian_sqlite3,
+        debian_python3,
+        debian_zstd,
+    ])
+}
+
+fn lua_reaches_main_by_sframe_alone() -> Result<()> {
+    let lua = workload("lua");
+    let elf = Elf::read(&lua)?;
+    let place = elf.section(".sframe")?;
+    let section = Section::parse(&elf.bytes[place.offset..], place.address)?;
+    let functions = section.functions().collect::<Result<Vec<_>, _>>()?;
+
+    module::reload()?;
+    let rounds = if full() { 10 } else { 1 };
+    let script = format!(
+        "for i = 1, {rounds} * 6 do loadfile('{}')(os.clock() + 0.5) end",
+        workload("demo.lua")
+    );
+    std::fs::write("script.lua", script)?;
+    let profile = record(
+        &["-F", "1999", "--sources", "sframe"],
+        &[&lua, "script.lua"],
+    )?;
+
+    // The load bias is a whole number of pages, and `main` is smaller than one.
+    let main = elf.symbol("main")?;
+    let frames = || profile.samples.iter().flat_map(|sample| &sample.user);
+    let Some(in_main) = frames().find(|frame| frame.name() == "main") else {
+        anyhow::bail!("no sample reaches main");
+    };
+    let bias = (in_main.ip - main.start) & !0xfff;
+    let profile = profile.select("in a function with an FDE", MANY_SAMPLES, |sample| {
+        let address = sample
+            .user
+            .first()
+            .map_or(0, |frame| frame.ip.wrapping_sub(bias));
+        functions
+            .iter()
+            .any(|f| (f.start..f.start + u64::from(f.size)).contains(&address))
+    })?;
+    profile.nearly_all("reach main", |sample| sample.has("main"))
+}
+
+/// Profiles the library's fixture `name`, whose header must have this version and these flags.
+fn fixture(name: &str, version: u8, flags: u8) -> Result<()> {
+    let path = workload(&format!("regress/{name}-spin"));
+    let elf = Elf::read(&path)?;
+    ensure!(elf.bytes[elf.section(".sframe")?.offset + 2..].starts_with(&[version, flags]));
+    let profile = record(&["-F", "999", "--sources", "sframe"], &[&path])?;
+    profile
+        .within("spin", 20)?
+        .all("is complete, by SFrame", |sample| {
+            sample.is_complete()
+                && sample.names() == ["spin", "middle", "outer", "main", "_start"]
+                && sample.user[..4].iter().all(|frame| frame.is_from("sframe"))
+        })
+}
+
+fn sframe_v1() -> Result<()> {
+    fixture("v1", 1, 1)
+}
+
+fn sframe_v2() -> Result<()> {
+    fixture("v2", 2, 1)
+}
+
+fn sframe_v2_pcrel() -> Result<()> {
+    fixture("v2-pcrel", 2, 5)
+}
+
+fn sframe_v3() -> Result<()> {
+    fixture("v3", 3, 5)
+}
+
+fn static_without_eh_frame_hdr_or_section_headers() -> Result<()> {
+    const CHAIN: [&str; 4] = ["inner", "middle", "outer", "main"];
+    ensure!(Elf::read(&workload("regress/static"))?
+        .section(".eh_frame_hdr")
+        .is_err());
+    for (name, has_section_headers) in [("static", true), ("static", false), ("no_pie", false)] {
+        let original = Elf::read(&workload(&format!("regress/{name}")))?;
+        let chain = CHAIN.map(|function| original.symbol(function));
+        let chain = chain.into_iter().collect::<Result<Vec<_>>>()?;
+        let mut copy = original.clone();
+        if !has_section_headers {
+            // These are e_shoff, then e_shnum and e_shstrndx.
+            copy.bytes[0x28..0x30].fill(0);
+            copy.bytes[0x3c..0x40].fill(0);
+        }
+        let path = format!("./{name}-{has_section_headers}");
+        copy.save(&path)?;
+        let profile = record(&["-F", "999", "--sources", "eh_frame"], &[&path])?;
+        let profile = profile.select("in inner", 30, |s| {
+            s.user.first().is_some_and(|f| chain[0].contains(&f.ip))
+        })?;
+        profile.all("is complete", |sample| {
+            sample.is_complete()
+                && sample.user.len() == CHAIN.len() + 3
+                && chain
+                    .iter()
+                    .zip(&sample.user)
+                    .all(|(function, f)| function.contains(&f.ip))
+        })?;
+    }
+    Ok(())
+}
+
+fn go_by_frame_pointers() -> Result<()> {
+    let chain = [
+        "main.inner",
+        "main.middle",
+        "main.outer",
+        "main.main",
+        "runtime.main",
+    ];
+    let profile = record(&RATE, &[&workload("chain-go")])?.within("main.inner", 30)?;
+    profile.all("has the goroutine's whole stack", |sample| {
+        sample.is_complete()
+            && sample.starts_with(&chain)
+            && sample.user.len() == chain.len() + 1
+            && sample.user[..chain.len()]
+                .iter()
+                .all(|frame| frame.is_from("fp"))
+    })
+}
+
+fn task_of_32_bits_gets_no_garbage() -> Result<()> {
+    let path = workload("chain-32");
+    if !output(&[&path]).is_ok_and(|output| output.status.success()) {
+        return skip("this machine runs no 32-bit programs");
+    }
+    let elf = Elf::read(&path)?;
+    let chain = [
+        elf.symbol("inner")?,
+        elf.symbol("outer")?,
+        elf.symbol("_start")?,
+    ];
+    let profile = record(&RATE, &[&path])?;
+    diag!("{:?}", profile.ends());
+    let profile = profile.select("in the program", 30, |s| s.end != "no_user_stack")?;
+    profile.select("in the kernel", 1, |sample| !sample.kernel.is_empty())?;
+    profile.all(
+        "is a true stack, or the start of one that is called unsupported",
+        |sample| {
+            let first = chain
+                .iter()
+                .position(|f| sample.user.first().is_some_and(|u| f.contains(&u.ip)));
+            let truth = &chain[first.unwrap_or(0)..];
+            let right = truth
+                .iter()
+                .zip(&sample.user)
+                .filter(|(f, u)| f.contains(&u.ip))
+                .count();
+            right == sample.user.len() && (sample.end == "unsupported" || right == truth.len())
+        },
+    )
+}
+
+/// Profiles a program from its first instruction on, with a module that has no table yet.
+///
+/// `command` is given the amount of work, which is doubled until there are enough samples.
+fn debian(command: impl Fn(u64) -> Vec<String>) -> Result<()> {
+    let wanted = if full() {
+        10 * MANY_SAMPLES
+    } else {
+        MANY_SAMPLES
+    };
+    let mut all = sframe_unwind_tests::Profile {
+        samples: Vec::new(),
+    };
+    for work in (0..8).map(|doublings| 1 << doublings) {
+        module::reload()?;
+        let command = command(work);
+        let words: Vec<_> = command.iter().map(String::as_str).collect();
+        let samples = record(&RATE, &words)?.samples.into_iter();
+        all.samples
+            .extend(samples.filter(|sample| sample.end != "no_user_stack"));
+        if all.samples.len() >= wanted {
+            diag!("{:?}", all.ends());
+            return all.nearly_all("are complete", |sample| sample.is_complete());
+        }
+    }
+    anyhow::bail!("only {} samples have a user stack", all.samples.len())
+}
+
+fn debian_sqlite3() -> Result<()> {
+    debian(|work| {
+        let rows = 15_000 * work;
+        let script = format!(
+            "create table t(k integer primary key, v text);
+             with recursive n(i) as (select 1 union all select i + 1 from n where i < {rows})
+             insert into t select i, printf('%x-%.3f', i * 7919 % 10007, sqrt(i)) from n;
+             create index by_value on t(v);
+             select count(*), max(length(v)) from t where v like '%7%' group by substr(v, 1, 1);"
+        );
+        vec!["sqlite3".into(), format!("{work}.db"), script]
+    })
+}
+
+fn debian_python3() -> Result<()> {
+    debian(|work| {
+        let rounds = 20 * work;
+        let script = format!(
+            "import math, time
+def fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)
+for _ in range({rounds}):
+    words = sorted((f'{{math.sin(i):.4f}}' for i in range(500)), key=lambda word: word[::-1])
+    table = {{word: time.monotonic() for word in words}}
+    try: table[fib(14)]
+    except KeyError: eval('3 ** 900 % 7')"
+        );
+        vec!["python3".into(), "-c".into(), script]
+    })
+}
+
+fn debian_zstd() -> Result<()> {
+    debian(|work| {
+        let mut command =
+            Vec::from(["zstd", "-q", "-15", "-T2", "-f", "-o", "out.zst"].map(String::from));
+        command.extend((0..2 * work).map(|_| workload("lua")));
+        command
+    })
+}

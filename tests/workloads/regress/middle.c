@@ -1,0 +1,16 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+#include "burn.h"
+
+void inner(void);
+
+#ifdef LATE
+__attribute__((section(".late")))
+#endif
+FUNCTION void middle(void)
+{
+	volatile char frame[200];
+	frame[0] = 0;
+	inner();
+	frame[1] = frame[0];
+}
