@@ -1,0 +1,112 @@
+//! Makes the unpacked initramfs a system that ordinary programs can run on.
+
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{symlink, PermissionsExt};
+use std::process::Command;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{bail, Context, Result};
+use rustix::mount::{mount, MountFlags};
+use sframe_unwind_init::job;
+
+const ESSENTIAL_MOUNTS: [(&str, &str); 4] = [
+    ("proc", "/proc"),
+    ("sysfs", "/sys"),
+    ("devtmpfs", "/dev"),
+    ("devpts", "/dev/pts"),
+];
+
+/// A small kernel may lack these.
+const OPTIONAL_MOUNTS: [(&str, &str); 4] = [
+    ("tmpfs", "/dev/shm"),
+    ("tracefs", "/sys/kernel/tracing"),
+    ("debugfs", "/sys/kernel/debug"),
+    ("cgroup2", "/sys/fs/cgroup"),
+];
+
+const FOLDERS: [(&str, u32); 6] = [
+    ("/etc", 0o755),
+    ("/root", 0o700),
+    ("/run", 0o755),
+    ("/tmp", 0o1777),
+    ("/var/tmp", 0o1777),
+    (job::OUT, 0o1777),
+];
+
+const FILES: [(&str, &str); 3] = [
+    (
+        "/etc/passwd",
+        "root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n",
+    ),
+    ("/etc/group", "root:x:0:\nnogroup:x:65534:\n"),
+    // The boot was quiet for speed. From here on the console gets all but debug messages.
+    ("/proc/sys/kernel/printk", "7"),
+];
+
+const LINKS: [(&str, &str); 4] = [
+    ("/dev/fd", "/proc/self/fd"),
+    ("/dev/stdin", "fd/0"),
+    ("/dev/stdout", "fd/1"),
+    ("/dev/stderr", "fd/2"),
+];
+
+fn mount_at(kind: &str, path: &str) -> Result<()> {
+    fs::create_dir_all(path)?;
+    mount(kind, path, kind, MountFlags::empty(), None)
+        .with_context(|| format!("cannot mount {kind}"))
+}
+
+pub fn mount_essentials() -> Result<()> {
+    ESSENTIAL_MOUNTS
+        .iter()
+        .try_for_each(|(kind, path)| mount_at(kind, path))
+}
+
+/// Opens the guest's one virtio port, which appears a moment after its driver.
+pub fn open_port() -> Result<File> {
+    for _ in 0..3000 {
+        for port in fs::read_dir("/sys/class/virtio-ports")
+            .into_iter()
+            .flatten()
+            .flatten()
+        {
+            let device = std::path::Path::new("/dev").join(port.file_name());
+            if let Ok(port) = File::options().read(true).write(true).open(device) {
+                return Ok(port);
+            }
+        }
+        thread::sleep(Duration::from_millis(10));
+    }
+    bail!("no virtio port appeared; the kernel needs the options of kconfig/guest.config")
+}
+
+pub fn prepare() -> Result<()> {
+    for (kind, path) in OPTIONAL_MOUNTS {
+        let _ = mount_at(kind, path);
+    }
+    for (path, mode) in FOLDERS {
+        fs::create_dir_all(path)?;
+        fs::set_permissions(path, Permissions::from_mode(mode))?;
+    }
+    for (path, text) in FILES {
+        fs::write(path, text).with_context(|| format!("cannot write {path}"))?;
+    }
+    for (path, target) in LINKS {
+        symlink(target, path)?;
+    }
+    Command::new("busybox")
+        .args(["--install", "-s"])
+        .status()
+        .context("cannot run busybox")?;
+    // This fails on a kernel without networking, where nothing needs it.
+    Command::new("busybox")
+        .args(["ip", "link", "set", "lo", "up"])
+        .output()?;
+    Ok(())
+}
+
+pub fn load_module(path: &str) -> Result<()> {
+    rustix::system::finit_module(File::open(path)?, c"", 0)
+        .with_context(|| format!("the kernel refused {path}"))
+}

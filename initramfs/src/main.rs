@@ -1,3 +1,0 @@
-//! The guest's init.
-
-fn main() {}

@@ -1,0 +1,143 @@
+//! Gathers a kernel and the files that it boots with.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use sframe_unwind_init::job;
+
+use super::archive::Archive;
+use super::{Input, Job};
+use crate::arch::Arch;
+use crate::build::{self, Workspace};
+use crate::kernel::Kernel;
+use crate::setup::root::Root;
+use crate::setup::userland;
+use crate::step;
+
+/// The project's parts that a guest needs, besides init.
+#[derive(Clone, Copy)]
+pub struct Parts {
+    pub module: bool,
+    pub sframe: bool,
+    pub test_programs: bool,
+    /// A goal of `tests/Makefile`.
+    pub workloads: Option<&'static str>,
+}
+
+impl Parts {
+    pub const NONE: Parts = Parts {
+        module: false,
+        sframe: false,
+        test_programs: false,
+        workloads: None,
+    };
+    pub const PRODUCT: Parts = Parts {
+        module: true,
+        sframe: true,
+        ..Parts::NONE
+    };
+    pub const ALL: Parts = Parts {
+        test_programs: true,
+        workloads: Some("all"),
+        ..Parts::PRODUCT
+    };
+}
+
+pub struct Image {
+    pub arch: Arch,
+    pub kernel: PathBuf,
+    userland: PathBuf,
+    /// Files of the host, each with its path in the guest.
+    files: Vec<(PathBuf, PathBuf)>,
+}
+
+impl Image {
+    /// Sets up and builds all that is missing. `kernel` runs while the programs compile.
+    pub fn build(
+        root: &Root,
+        arch: Arch,
+        kernel: impl FnOnce() -> Result<Kernel> + Send,
+        parts: Parts,
+    ) -> Result<Image> {
+        let _lock = build::lock(arch)?;
+        let kernel_side = || {
+            let kernel = kernel()?;
+            let module = parts
+                .module
+                .then(|| build::module(root, arch, &kernel))
+                .transpose()?;
+            Ok((kernel.image(), module))
+        };
+        let user_side = || {
+            Ok((
+                userland::archive(root, arch)?,
+                user_files(root, arch, parts)?,
+            ))
+        };
+        let ((kernel, module), (userland, mut files)) = step::join(kernel_side, user_side)?;
+        files.extend(module.map(|module| (module, job::MODULE.into())));
+        Ok(Image {
+            arch,
+            kernel,
+            userland,
+            files,
+        })
+    }
+
+    /// Writes the initramfs for `job`: the cached archive of Debian's files, then one of ours.
+    pub fn write_initramfs(&self, job: &Job, path: &Path) -> Result<()> {
+        let mut output = File::create(path)?;
+        io::copy(&mut File::open(&self.userland)?, &mut output)?;
+        let mut archive = Archive::new(output);
+        let _lock = build::lock(self.arch)?;
+        for (source, target) in self.files.iter().chain(&job.files) {
+            archive.add(source, target)?;
+        }
+
+        let words = job.command.iter().flat_map(|word| [word.as_bytes(), &[0]]);
+        archive.add_bytes(
+            job::COMMAND.as_ref(),
+            0o600,
+            &words.collect::<Vec<_>>().concat(),
+        )?;
+        if let Input::Terminal { rows, columns } = job.input {
+            let size = format!("{rows} {columns}");
+            archive.add_bytes(job::TERMINAL.as_ref(), 0o600, size.as_bytes())?;
+        }
+        if job.out.is_some() {
+            archive.add_bytes(job::RETURN_OUT.as_ref(), 0o600, &[])?;
+        }
+        archive.finish()
+    }
+}
+
+fn user_files(root: &Root, arch: Arch, parts: Parts) -> Result<Vec<(PathBuf, PathBuf)>> {
+    let workspace = Workspace::load()?;
+    let mut programs = vec![("init", "/"), ("run-tests", "/usr/bin")];
+    if parts.sframe {
+        programs.push(("sframe", "/usr/bin"));
+    }
+    if parts.test_programs {
+        programs.extend(
+            workspace
+                .test_programs
+                .iter()
+                .map(|name| (name.as_str(), "/tests/bin")),
+        );
+    }
+    let names: Vec<_> = programs.iter().map(|(name, _)| *name).collect();
+    let built = build::programs(root, arch, &names)?;
+    let place = |(name, dir): &(&str, &str)| (built.join(name), Path::new(dir).join(name));
+    let mut files: Vec<_> = programs.iter().map(place).collect();
+
+    if let Some(goal) = parts.workloads {
+        files.push((
+            build::workloads(root, &workspace, arch, goal)?,
+            "/tests/workloads".into(),
+        ));
+    }
+    Ok(files)
+}

@@ -1,0 +1,120 @@
+//! QEMU's command line.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::Result;
+use xshell::{Cmd, Shell};
+
+use super::image::Image;
+use super::Job;
+use crate::arch::Arch;
+use crate::setup::root::Root;
+use crate::{build, step};
+
+/// Ends the guest at its first oops or panic. Only warnings reach the console, which is slow.
+const KERNEL_ARGS: &str = "oops=panic panic=-1 loglevel=5";
+
+/// The command that boots `image`. Its standard input must be a socket, which becomes the guest's
+/// virtio port. Its standard output is the console.
+pub fn command(root: &Root, image: &Image, job: &Job, initramfs: &Path) -> Result<Command> {
+    let sh = build::shell()?;
+    let kvm = !job.icount && !job.machine.no_kvm && kvm_works(root, image)?;
+    let kernel_args = if job.machine.gdb { "nokaslr" } else { "" };
+    let mut qemu = machine(root, &sh, image, kvm, 0, kernel_args)
+        .args(["-chardev", "socket,id=host,fd=0"])
+        .args(["-device", "virtio-serial-pci,max_ports=2"])
+        .args(["-device", "virtserialport,chardev=host"])
+        .arg("-initrd")
+        .arg(initramfs);
+    qemu = match job.icount {
+        true => qemu.args(["-smp", "1", "-icount", "shift=0,sleep=off"]),
+        false => qemu.args(["-smp", "2"]),
+    };
+    if job.machine.gdb {
+        qemu = qemu.args(["-S", "-gdb", "tcp:localhost:1234"]);
+    }
+    Ok(qemu.into())
+}
+
+/// A machine with a kernel and a console, which is ended after `seconds` unless that is 0.
+fn machine<'a>(
+    root: &'a Root,
+    sh: &'a Shell,
+    image: &Image,
+    kvm: bool,
+    seconds: u32,
+    kernel_args: &str,
+) -> Cmd<'a> {
+    let mut entry = root
+        .enter(sh)
+        .option(&[&"--ro-bind", &image.kernel, &"/run/kernel"]);
+    if kvm {
+        entry = entry.option(&[&"--dev-bind", &"/dev/kvm", &"/dev/kvm"]);
+    }
+    let (board, cpu, console) = match image.arch {
+        // On a loaded host the early timer check can fail, and panic.
+        Arch::X86_64 => ("q35", "max", "console=ttyS0 no_timer_check"),
+        Arch::Aarch64 if kvm => ("virt,gic-version=max", "host", "console=ttyAMA0"),
+        // The architected pointer authentication is slow to emulate, and with SVE
+        // `perf record --call-graph dwarf` cannot open `cpu-clock`.
+        Arch::Aarch64 => (
+            "virt,gic-version=3",
+            "max,pauth-impdef=on,sve=off,sme=off",
+            "console=ttyAMA0",
+        ),
+    };
+    let qemu = format!("qemu-system-{}", image.arch);
+    let qemu = match seconds {
+        0 => entry.command(qemu),
+        _ => entry
+            .command("timeout")
+            .args(["--signal=KILL", &seconds.to_string(), &qemu]),
+    };
+    qemu.args([
+        "-nodefaults",
+        "-no-user-config",
+        "-no-reboot",
+        "-display",
+        "none",
+    ])
+    .args(["-machine", board, "-cpu", cpu, "-m", "3G", "-nic", "none"])
+    .args(["-accel", if kvm { "kvm" } else { "tcg" }])
+    .args(["-chardev", "file,id=console,path=/dev/stdout,append=on"])
+    .args(["-serial", "chardev:console"])
+    .args(["-kernel", "/run/kernel", "-append"])
+    .arg(format!("{console} {KERNEL_ARGS} {kernel_args}"))
+}
+
+/// Whether KVM can boot a kernel. In a virtual machine `/dev/kvm` may open and yet not do that,
+/// so it is tried, once for each boot of the host.
+fn kvm_works(root: &Root, image: &Image) -> Result<bool> {
+    const SECONDS: u32 = 10;
+    const END_OF_BOOT: [&str; 2] = ["Unable to mount root", "No working init"];
+    if image.arch != Arch::HOST
+        || File::options()
+            .read(true)
+            .write(true)
+            .open("/dev/kvm")
+            .is_err()
+    {
+        return Ok(false);
+    }
+    let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
+    let answer = root.cache.entry("kvm", &[&boot_id], |dir| {
+        let sh = build::shell()?;
+        let trial = machine(root, &sh, image, true, SECONDS, "").args(["-smp", "2"]);
+        let (_, console) = step::capture("trying KVM", trial.into())?;
+        if console
+            .iter()
+            .any(|line| END_OF_BOOT.iter().any(|end| line.contains(end)))
+        {
+            File::create(dir.join("works"))?;
+        } else {
+            eprintln!("KVM does not boot a kernel on this host; guests will be emulated");
+        }
+        Ok(())
+    })?;
+    Ok(answer.join("works").exists())
+}

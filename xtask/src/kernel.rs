@@ -1,0 +1,51 @@
+//! The kernel that a guest boots, and how to build a module for it.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use xshell::{Cmd, Shell};
+
+use crate::arch::Arch;
+use crate::setup::root::{Root, CHECKOUT};
+use crate::setup::stock::Stock;
+use crate::step;
+
+pub enum Kernel {
+    Stock(Stock),
+}
+
+impl Kernel {
+    pub fn stock(root: &Root, arch: Arch) -> Result<Kernel> {
+        Stock::get(root, arch).map(Kernel::Stock)
+    }
+
+    pub fn image(&self) -> PathBuf {
+        match self {
+            Kernel::Stock(stock) => stock.image(),
+        }
+    }
+
+    /// A name for the folder of modules built against this kernel.
+    pub fn name(&self) -> String {
+        match self {
+            Kernel::Stock(stock) => stock.name(),
+        }
+    }
+
+    /// `make` in the checkout's folder `dir`, with this kernel's compilers, `KDIR`, and the
+    /// checkout's folder `out` as `MO`.
+    pub fn make<'a>(&self, root: &'a Root, sh: &'a Shell, dir: &str, out: &Path) -> Cmd<'a> {
+        let (make, checkout) = match self {
+            Kernel::Stock(stock) => {
+                let make = stock.mount(root.enter(sh)).command("make");
+                (
+                    make.arg(format!("KDIR={}", stock.build_dir())),
+                    Path::new(CHECKOUT),
+                )
+            }
+        };
+        make.args([&step::make_jobs(), "--no-print-directory", "-C"])
+            .arg(checkout.join(dir))
+            .arg(format!("MO={}", checkout.join(out).display()))
+    }
+}

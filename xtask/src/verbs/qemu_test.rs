@@ -1,0 +1,137 @@
+//! `cargo xtask qemu-test`: the guest tests.
+
+use std::io::{self, Write};
+
+use anyhow::{ensure, Result};
+
+use super::Target;
+use crate::arch::Arch;
+use crate::guest::image::{Image, Parts};
+use crate::guest::verdict::Failure;
+use crate::guest::{session, Job, Machine};
+use crate::ktap::{Report, Tally};
+use crate::setup::root::Root;
+use crate::step;
+
+#[derive(Default, clap::Args)]
+pub struct QemuTest {
+    #[command(flatten)]
+    target: Target,
+    /// Run the long form of each test
+    #[arg(long)]
+    full: bool,
+    /// End the tests after this long; 0 is never [default: 1800, or 14400 with --full]
+    #[arg(long, value_name = "SECONDS")]
+    timeout: Option<u64>,
+    #[command(flatten)]
+    machine: Machine,
+    /// Run only the cases whose PROGRAM.case name contains this
+    filter: Option<String>,
+}
+
+impl QemuTest {
+    pub fn everything(full: bool) -> QemuTest {
+        QemuTest {
+            full,
+            ..QemuTest::default()
+        }
+    }
+
+    pub fn run(self, root: &Root) -> Result<u8> {
+        let (tally, code) = self.run_suites(root)?;
+        println!("{tally}");
+        Ok(code)
+    }
+
+    /// Runs the suite on each architecture, and returns the sum and the first failure's exit code.
+    pub fn run_suites(&self, root: &Root) -> Result<(Tally, u8)> {
+        let arches = self.target.arches(&Arch::ALL)?;
+        ensure!(arches.len() == 1 || !self.machine.gdb, "--gdb needs --arch");
+        let outcomes = step::in_parallel(&arches, |&arch| {
+            let image = self.target.image(root, arch, Parts::ALL)?;
+            let prefix = if arches.len() > 1 {
+                format!("{arch:>7}| ")
+            } else {
+                String::new()
+            };
+            let print = |line: &str| writeln!(io::stdout(), "{prefix}{line}");
+            Ok(run_suite(root, &image, &self.job(), &print))
+        })?;
+
+        let (mut sum, mut code) = (Tally::default(), None);
+        for (arch, (mut tally, result)) in arches.iter().zip(outcomes) {
+            if let Err(error) = result {
+                eprintln!("error: {arch}: {error:#}");
+                code.get_or_insert(Failure::kind_of(&error) as u8);
+                tally.failed = tally.failed.max(1);
+            }
+            sum += tally;
+        }
+        Ok((sum, code.unwrap_or(0)))
+    }
+
+    fn job(&self) -> Job {
+        let environment = ["env", "SFRAME_TEST_FULL=1"]
+            .into_iter()
+            .filter(|_| self.full);
+        let command = environment
+            .chain(["run-tests"])
+            .chain(self.filter.as_deref());
+        let timeout = self.timeout.unwrap_or(if self.full { 14400 } else { 1800 });
+        Job {
+            machine: self.machine.clone(),
+            ..Job::new(command)
+        }
+        .with_timeout(timeout)
+    }
+}
+
+/// Runs a job that prints KTAP, and gives each line to `print` as it comes.
+pub fn run_suite(
+    root: &Root,
+    image: &Image,
+    job: &Job,
+    print: &dyn Fn(&str) -> io::Result<()>,
+) -> (Tally, Result<()>) {
+    let mut report = Report::default();
+    let take = |line: &str| {
+        report.take_line(line);
+        print(line)
+    };
+    let finished = session::run(
+        root,
+        image,
+        job,
+        &mut Lines {
+            unfinished: Vec::new(),
+            take,
+        },
+    );
+    let result = finished.and_then(|finished| match report.fault() {
+        Some(fault) => Err(finished.failure(fault)),
+        None if finished.status == 0 => Ok(()),
+        None => Err(finished.failure(format!("the tests exited with {}", finished.status))),
+    });
+    (report.tally(), result)
+}
+
+/// Cuts what is written into lines.
+struct Lines<F> {
+    unfinished: Vec<u8>,
+    take: F,
+}
+
+impl<F: FnMut(&str) -> io::Result<()>> Write for Lines<F> {
+    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
+        self.unfinished.extend_from_slice(data);
+        while let Some(end) = self.unfinished.iter().position(|&byte| byte == b'\n') {
+            (self.take)(&String::from_utf8_lossy(&self.unfinished[..end]))?;
+            self.unfinished.drain(..=end);
+        }
+        Ok(data.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
