@@ -46,8 +46,9 @@ errors! {
     UnknownVersion => "the format version is unknown",
     UnknownFlags => "the SFrame header has unknown flags",
     UnsupportedAbi => "the SFrame ABI is neither AMD64 nor little-endian AArch64",
-    WrongArch => "the SFrame ABI is not that of the ELF file",
+    WrongArch => "the SFrame ABI is not that of the code",
     NotMerged => "the linker did not merge and sort the SFrame section",
+    NoFunctions => "the SFrame section describes no code",
     FunctionsPastSection => "the FDE array runs past the end of the section",
     RowAreaPastSection => "the row area runs past the end of the section",
 

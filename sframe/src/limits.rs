@@ -8,6 +8,9 @@ pub const SECTION_BYTES: u64 = 64 << 20;
 /// The rows of one source, after repeating rows are written out.
 pub const ROWS: usize = 8 << 20;
 
+/// The rows that come of writing out repeating ones. A PLT needs two for each entry.
+pub const REPEATED_ROWS: u64 = 1 << 19;
+
 /// The bytes of unwind data interpreted, counting again those that functions share.
 pub const WORK: u64 = 2 * SECTION_BYTES;
 
@@ -24,7 +27,7 @@ pub const PROGRAM_HEADERS: u16 = 1024;
 pub const SECTION_HEADERS: u16 = 1024;
 
 /// The bytes searched for `.eh_frame` in a file where no header points to it.
-pub const SEARCH_BYTES: u64 = 16 << 20;
+pub const SEARCH_BYTES: u64 = 4 << 20;
 
 /// The nesting of `DW_CFA_remember_state`.
 pub const REMEMBERED_STATES: usize = 8;

@@ -75,6 +75,7 @@ pub(super) fn entry_size(code: &[u8]) -> usize {
 }
 
 /// The kinds of PLT entry that GNU ld has described wrongly.
+#[derive(PartialEq, Eq)]
 pub(in super::super) enum PltEntry {
     /// One of `.plt.got` or `.plt.sec`, which only jumps.
     Jump,

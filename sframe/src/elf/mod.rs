@@ -150,7 +150,7 @@ impl Segment {
 }
 
 /// The place of an array of program or section headers.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 struct Headers {
     offset: u64,
     entry_size: u16,
@@ -261,18 +261,33 @@ impl Layout {
             })
         };
         Some(Self {
-            arch,
             fixed,
-            has_interpreter: false,
             entry,
             program_headers: headers(program_offset)?,
             section_headers: headers(section_offset)?,
             section_names: reader.u16()?,
-            text: Default::default(),
+            ..Self::of_text(arch, 0)
+        })
+    }
+
+    /// The layout of `size` bytes of code at address 0, and nothing else.
+    pub(super) fn of_text(arch: Arch, size: u64) -> Self {
+        let mut text = [Extent::default(); limits::TEXT_SEGMENTS];
+        let [first, ..] = &mut text;
+        first.size = size;
+        Self {
+            arch,
+            fixed: false,
+            has_interpreter: false,
+            entry: 0,
+            program_headers: Headers::default(),
+            section_headers: Headers::default(),
+            section_names: 0,
+            text,
             dynamic: Extent::default(),
             sframe: Extent::default(),
             eh_frame_hdr: Extent::default(),
-        })
+        }
     }
 
     /// The architecture of the file's code.

@@ -167,6 +167,12 @@ impl<'a> Section<'a> {
         })
     }
 
+    /// The same section, known to come from no linker, so that its starts mean what its flags say.
+    pub(super) const fn unlinked(mut self) -> Self {
+        self.header.flags |= FLAG_SORTED;
+        self
+    }
+
     /// The header.
     pub const fn header(&self) -> &Header {
         &self.header

@@ -5,12 +5,13 @@
 use super::super::elf::{File, Layout};
 use super::super::stack::{Source, Sources};
 use super::super::storage::{filled, Allocator, Buffer};
-use super::super::{limits, Error};
+use super::super::{arch::Arch, limits, sframe, Error};
 use super::compile::{count, Compiler};
 use super::intern::GAP;
 use super::spans::{merge, Span, CHECKPOINT_MASK};
 use super::{unit_shift, Action, Kind, Table, KEY_PADDING};
 use core::mem::size_of_val;
+use core::ops::Range;
 
 impl<A: Allocator> Table<A> {
     /// Compiles the sections of `file` that `sources` allows.
@@ -42,6 +43,37 @@ impl<A: Allocator> Table<A> {
         let result = compiler.patch(&mut spans);
         compiler.tolerate(result)?;
         compiler.pack(&mut spans)
+    }
+
+    /// Compiles one SFrame section, stored at `address`, for the code in `text`. The table is keyed
+    /// by the distance from the start of `text`.
+    ///
+    /// This is for code that has no file. Its maker can be told of faults, so any is an error.
+    pub fn from_sframe(
+        arch: Arch,
+        section: &[u8],
+        address: u64,
+        text: Range<u64>,
+    ) -> Result<Self, Error> {
+        if section.len() as u64 > limits::SECTION_BYTES {
+            return Err(Error::SectionTooLarge);
+        }
+        let section = sframe::Section::parse(section, address.wrapping_sub(text.start))?.unlinked();
+        if section.header().arch != arch {
+            return Err(Error::WrongArch);
+        }
+        let (mut no_file, layout) = (
+            &[0u8; 0][..],
+            Layout::of_text(arch, text.end.saturating_sub(text.start)),
+        );
+        let mut compiler = Compiler::<A, _>::new(&mut no_file, &layout)?;
+        let mut spans = compiler.sframe_section(&section)?;
+        compiler.count_functions(&spans);
+        match compiler.stats.first_fault {
+            Some(fault) => Err(fault),
+            None if spans.iter().all(|span| span.rule == GAP) => Err(Error::NoFunctions),
+            None => compiler.pack(&mut spans),
+        }
     }
 }
 

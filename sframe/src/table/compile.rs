@@ -4,11 +4,11 @@
 
 use super::super::arch::Arch;
 use super::super::elf::{EhFrame, Extent, File, Layout};
-use super::super::rule::{Cfa, Rule, Value};
+use super::super::rule::Cfa;
 use super::super::stack::Source;
 use super::super::storage::{Allocator, Buffer};
-use super::super::{code::x86_64, eh_frame, limits, sframe, Error};
-use super::intern::{Rules, GAP};
+use super::super::{eh_frame, limits, sframe, Error};
+use super::intern::Rules;
 use super::spans::{push, Span};
 use super::{sort::sort, Action, Stats};
 
@@ -16,12 +16,14 @@ use super::{sort::sort, Action, Stats};
 const CHECKPOINT_WORK: u64 = 32 << 10;
 /// The work charged for a row of `.sframe`, for a repeated row and for finding an FDE.
 const STEP_WORK: usize = 4;
+/// The work charged for reading a few bytes of code.
+pub(super) const PEEK_WORK: usize = 256;
 
 /// A function to compile. These sort by address, so the largest of several at one is the last.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Place {
-    start: u32,
-    end: u32,
+pub(super) struct Place {
+    pub(super) start: u32,
+    pub(super) end: u32,
     /// The index or the offset of its FDE.
     descriptor: u32,
 }
@@ -35,6 +37,7 @@ pub(super) struct Compiler<'a, A: Allocator, F> {
     pub(super) rules: Rules<A>,
     pub(super) stats: Stats,
     work: u64,
+    repeated_rows: u64,
     next_checkpoint: u64,
 }
 
@@ -51,6 +54,7 @@ impl<'a, A: Allocator, F: File> Compiler<'a, A, F> {
             rules: Rules::new(layout.arch())?,
             stats: Stats::default(),
             work: 0,
+            repeated_rows: 0,
             next_checkpoint: 0,
         })
     }
@@ -64,6 +68,26 @@ impl<'a, A: Allocator, F: File> Compiler<'a, A, F> {
             }
             self.next_checkpoint = self.work.wrapping_add(CHECKPOINT_WORK);
             self.file.checkpoint()?;
+        }
+        Ok(())
+    }
+
+    /// Allows for writing out `rows` rows in each block of `block_size` bytes from `start` to `end`.
+    pub(super) fn charge_repeats(
+        &mut self,
+        start: u32,
+        end: u32,
+        block_size: u32,
+        rows: u32,
+    ) -> Result<(), Error> {
+        let blocks = end
+            .saturating_sub(start)
+            .checked_div(block_size)
+            .unwrap_or(0);
+        let rows = u64::from(blocks).wrapping_mul(rows.into());
+        self.repeated_rows = self.repeated_rows.saturating_add(rows);
+        if self.repeated_rows > limits::REPEATED_ROWS {
+            return Err(Error::TooManyRows);
         }
         Ok(())
     }
@@ -163,9 +187,16 @@ impl<'a, A: Allocator, F: File> Compiler<'a, A, F> {
         let bytes = segment
             .first(header.section_size(segment.size)?)
             .load::<A>(self.file)?;
-        let section = sframe::Section::parse(&bytes, segment.address)?;
+        self.sframe_section(&sframe::Section::parse(&bytes, segment.address)?)
+    }
+
+    pub(super) fn sframe_section(
+        &mut self,
+        section: &sframe::Section<'_>,
+    ) -> Result<A::Buffer<Span>, Error> {
+        let header = section.header();
         let mut places = A::Buffer::<Place>::default();
-        for index in 0..section.header().function_count {
+        for index in 0..header.function_count {
             self.charge(STEP_WORK)?;
             let result = section.function(index).and_then(|function| {
                 self.place(&mut places, function.start, function.size.into(), index)
@@ -205,10 +236,11 @@ impl<'a, A: Allocator, F: File> Compiler<'a, A, F> {
                 },
             );
         }
-        if function.row_count == 0 || self.misdescribed_plt(function, place, spans)? {
+        if function.row_count == 0 || self.misdescribed_plt(function, version, place, spans)? {
             return Ok(());
         }
         let block_size = function.repeat_size.map_or(u32::MAX, u32::from);
+        self.charge_repeats(place.start, place.end, block_size, function.row_count)?;
         let mut block = place.start;
         while block < place.end {
             let block_end = block.saturating_add(block_size).min(place.end);
@@ -231,102 +263,6 @@ impl<'a, A: Allocator, F: File> Compiler<'a, A, F> {
                 }
             }
             block = block_end;
-        }
-        Ok(())
-    }
-
-    /// GNU ld gives `.plt.got` a frame that it does not have, and ld 2.40 gives the PLTs of
-    /// `-z ibtplt` the rows of others. If `function` is one of these, appends the right rows.
-    fn misdescribed_plt(
-        &mut self,
-        function: &sframe::Function<'_>,
-        place: Place,
-        spans: &mut A::Buffer<Span>,
-    ) -> Result<bool, Error> {
-        const SP: u8 = Arch::X86_64.sp();
-        let frame = |offset| Rule::new(SP, offset, Value::AtCfa(-8), Value::Same);
-        if self.layout.arch() != Arch::X86_64 || function.row_count > 2 {
-            return Ok(false);
-        }
-        let mut rows = function.rows().flatten().map(|row| (row.offset, row.rule));
-        let rows = (rows.next(), rows.next());
-        let (repeats, starts_pushed) = (
-            function.repeat_size.is_some(),
-            rows.0 == Some((0, frame(16))),
-        );
-        let suspect = match rows.1 {
-            None => repeats && starts_pushed,
-            Some(second) if repeats => second == (11, frame(16)),
-            Some(second) => starts_pushed && second == (6, frame(24)),
-        };
-        let Some(text) = self.layout.text_at(function.start).filter(|_| suspect) else {
-            return Ok(false);
-        };
-        let mut code = [0; 16];
-        let cfa = match x86_64::plt_entry(text.peek(self.file, &mut code)?) {
-            Some(x86_64::PltEntry::Jump) => frame(8).cfa,
-            Some(x86_64::PltEntry::PushFirst) => Cfa::Plt {
-                offset: 8,
-                pushed_at: 9,
-            },
-            None => return Ok(false),
-        };
-        let mut end = place.end;
-        if !repeats {
-            // This FDE also runs past the end of its section.
-            end = place.start;
-            while let Some(entry) = self.layout.text_at(self.base.wrapping_add(end.into())) {
-                self.charge(code.len())?;
-                if end >= place.end
-                    || x86_64::plt_entry(entry.peek(self.file, &mut code)?).is_none()
-                {
-                    break;
-                }
-                end = end.saturating_add(16).min(place.end);
-            }
-        }
-        self.plt(
-            Rule { cfa, ..frame(8) },
-            place.start,
-            end,
-            Source::SFrame,
-            spans,
-        )?;
-        push(spans, Span::gap(end))?;
-        count(&mut self.stats.overruled_functions);
-        Ok(true)
-    }
-
-    /// Writes out a rule that may depend on the address.
-    #[cold]
-    fn plt(
-        &mut self,
-        rule: Rule,
-        start: u32,
-        end: u32,
-        source: Source,
-        spans: &mut A::Buffer<Span>,
-    ) -> Result<(), Error> {
-        let mut last = (None, GAP);
-        for start in start..end {
-            self.charge(1)?;
-            let rule = rule.at(start.into());
-            if last.0 != Some(rule.cfa) {
-                let action = Action::new(self.layout.arch(), rule, false);
-                last = (
-                    Some(rule.cfa),
-                    self.rules
-                        .number(&action, Some(&Default::default()), source)?,
-                );
-                push(
-                    spans,
-                    Span {
-                        start,
-                        rule: last.1,
-                        first: false,
-                    },
-                )?;
-            }
         }
         Ok(())
     }
@@ -408,6 +344,11 @@ impl<'a, A: Allocator, F: File> Compiler<'a, A, F> {
                 let rule = self
                     .rules
                     .number(&action, Some(&row.saved), Source::EhFrame)?;
+                // glibc marks outermost functions only after their landing pad.
+                let after_pad = action == Action::Outermost
+                    && self.layout.arch() == Arch::Aarch64
+                    && start.wrapping_sub(place.start) == 4;
+                let start = if after_pad { place.start } else { start };
                 push(
                     spans,
                     Span {

@@ -11,6 +11,7 @@ mod compile;
 mod intern;
 mod packed;
 mod patch;
+mod plt;
 mod sort;
 mod spans;
 

@@ -9,7 +9,7 @@ use super::super::rule::{Rule, Value};
 use super::super::stack::Source;
 use super::super::storage::Allocator;
 use super::super::Error;
-use super::compile::Compiler;
+use super::compile::{Compiler, PEEK_WORK};
 use super::intern::GAP;
 use super::spans::{merge, Span};
 use super::Action;
@@ -17,8 +17,6 @@ use core::ops::Range;
 
 /// More than the entry code of any C library.
 const ENTRY_CODE_BYTES: usize = 256;
-/// The work charged for reading a few bytes of code.
-const PEEK_WORK: usize = 256;
 
 /// Where the function that covers the first of `spans` ends.
 fn function_end(spans: &[Span]) -> Option<u32> {

@@ -192,7 +192,10 @@ impl<M: Memory> Walker<'_, M> {
         let address = (self.sp_known && first_time)
             .then(|| code.probed_return(self.sp))
             .flatten();
-        self.pc = address.ok_or(End::Unsupported)? & !self.registers.pac_mask;
+        let address = address.map(|address| address & !self.registers.pac_mask);
+        self.pc = address
+            .filter(|&address| address != self.pc)
+            .ok_or(End::Unsupported)?;
         Ok(())
     }
 }

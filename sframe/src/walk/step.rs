@@ -11,10 +11,11 @@ use super::super::table::{Action, Entry, Saves};
 use super::frame::{Position, Stop, Walker};
 use super::{Memory, Text};
 
-/// How many instructions a scan may read. Stubs and start files need few, and other code without
-/// tables has frame pointers to fall back on. The vDSO's functions are longer, and have neither.
-const SCAN_BUDGET: u32 = 64;
-const VDSO_SCAN_BUDGET: u32 = 1024;
+/// How many instructions a scan may read where the frame pointer is a fair guess too.
+const SHORT_SCAN: u32 = 128;
+/// The same in the vDSO, and in what may be an aarch64 leaf, whose caller the frame pointer skips.
+/// Those of OpenSSL have no tables, and long unrolled loops.
+const LONG_SCAN: u32 = 4096;
 
 impl<M: Memory> Walker<'_, M> {
     fn instructions(&mut self, text: &Text<'_>) -> Instructions<'_, M> {
@@ -153,19 +154,25 @@ impl<M: Memory> Walker<'_, M> {
             };
             self.outer_scans_left = left;
         }
+        let long = text.vdso || (arch == Arch::Aarch64 && exact && !self.has_own_record()?);
         let start = Start {
             pc,
             after_call: !exact,
             fp_on_top: arch == Arch::X86_64
                 && exact
                 && self.memory.read(self.sp)? == self.register(arch.fp())?,
-            budget: if text.vdso {
-                VDSO_SCAN_BUDGET
-            } else {
-                SCAN_BUDGET
-            },
+            budget: if long { LONG_SCAN } else { SHORT_SCAN },
         };
         Ok(scan(arch, &mut self.instructions(text), start)?)
+    }
+
+    /// Whether FP points to a record that holds the link register.
+    fn has_own_record(&mut self) -> Result<bool, Stop> {
+        let (fp, ra) = (
+            self.register(self.arch().fp())?,
+            self.register(self.arch().ra())?,
+        );
+        Ok(fp >= self.sp && self.memory.read(fp.wrapping_add(8)) == Ok(ra))
     }
 
     /// Trusts the frame pointer, if that is allowed.

@@ -1,0 +1,284 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+
+//! Code without rows, which the walker reads.
+
+use crate::support::cfi::Fde;
+use crate::support::elf::{Elf, TEXT};
+use crate::support::process::{words, Process, STACK};
+use crate::support::{root_file, section};
+use sframe_unwind::arch::Arch::{self, Aarch64, X86_64};
+use sframe_unwind::eh_frame::Section;
+use sframe_unwind::rule::{Cfa, Rule, Value};
+use sframe_unwind::stack::{End, Source, Sources};
+use sframe_unwind::table::View;
+use sframe_unwind::walk::{walk, Code, CodeMap, Memory, Registers, Text};
+
+const CALLER: u64 = TEXT + 0x804;
+const START: u64 = TEXT + 0x824;
+const CFA: u64 = 0x100;
+/// The FP of the caller. Following it from the code under test would skip the caller.
+const OUTER_RECORD: u64 = STACK + 0x200;
+
+fn process(arch: Arch, code: &[u8]) -> Process {
+    let fdes = [
+        Fde::new(CALLER - 4, 0x20, &[0x0e, 16, 0x80 | arch.ra(), 1]),
+        Fde::new(START - 4, 0x20, &[0x07, arch.ra()]),
+    ];
+    let mut process = Process::new(&Elf::new(arch, code).eh_frame(&fdes), Sources::ALL);
+    process
+        .put(CFA + 8, &[START])
+        .put(0x200, &[0, START])
+        .set(arch.fp(), OUTER_RECORD);
+    process
+}
+
+/// Takes each instruction with the size of the frame before it runs, and whether FP then points
+/// to the function's own record.
+fn check_x86_64(instructions: &[(&[u8], u64, bool)]) {
+    let code: Vec<u8> = instructions
+        .iter()
+        .flat_map(|(bytes, ..)| bytes.to_vec())
+        .collect();
+    let mut process = process(X86_64, &code);
+    process.put(CFA - 16, &[OUTER_RECORD, CALLER]);
+    let mut pc = TEXT;
+    for &(bytes, size, framed) in instructions {
+        process.set(7, STACK + CFA - size).set(
+            6,
+            if framed {
+                STACK + CFA - 16
+            } else {
+                OUTER_RECORD
+            },
+        );
+        let stack = process.walk(pc);
+        assert_eq!(
+            stack.assert(&[pc, CALLER, START], End::Complete).sources[0],
+            Source::FramePointer
+        );
+        pc += bytes.len() as u64;
+    }
+}
+
+#[test]
+fn x86_64_prologues_and_epilogues_keep_the_caller() {
+    check_x86_64(&[
+        (&[0xf3, 0x0f, 0x1e, 0xfa], 8, false),           // endbr64
+        (&[0x55], 8, false),                             // push %rbp
+        (&[0x48, 0x83, 0x3d, 0, 0, 0, 0, 0], 16, false), // cmpq $0, 0(%rip)
+        (&[0x48, 0x89, 0xe5], 16, false),                // mov %rsp, %rbp
+        (&[0x48, 0x83, 0xec, 32], 16, true),             // sub $32, %rsp
+        (&[0xe8, 0, 0, 0, 0], 48, true),                 // call
+        (&[0xc9], 48, true),                             // leave
+        (&[0xc3], 8, false),                             // ret
+    ]);
+}
+
+#[test]
+fn x86_64_code_without_a_frame_pointer_is_followed_around_a_call() {
+    check_x86_64(&[
+        (&[0x48, 0x83, 0xec, 8], 8, false),  // sub $8, %rsp
+        (&[0x48, 0x85, 0xc0], 16, false),    // test %rax, %rax
+        (&[0x74, 2, 0xff, 0xd0], 16, false), // je 1f; call *%rax
+        (&[0x48, 0x83, 0xc4, 8], 16, false), // 1: add $8, %rsp
+        (&[0xc3], 8, false),                 // ret
+    ]);
+}
+
+#[test]
+fn an_x86_64_plt_without_rows_binds_lazily() {
+    check_x86_64(&[
+        (&[0xff, 0x35, 0x02, 0x10, 0, 0], 16, false), // push GOT+8(%rip)
+        (&[0xff, 0x25, 0x04, 0x10, 0, 0], 24, false), // jmp *GOT+16(%rip)
+        (&[0xff, 0x25, 0x06, 0x10, 0, 0], 8, false),  // jmp *GOT+24(%rip)
+        (&[0x68, 0, 0, 0, 0], 8, false),              // push $0
+        (&[0xe9, 0xe4, 0xff, 0xff, 0xff], 16, false), // jmp to the first
+    ]);
+}
+
+/// Takes each instruction with the size of the frame before it runs, and whether x30 is then live.
+/// A frame has its record at the bottom.
+fn check_aarch64(instructions: &[(u32, u64, bool)]) {
+    let code: Vec<u32> = instructions
+        .iter()
+        .map(|&(instruction, ..)| instruction)
+        .collect();
+    for (pc, &(_, size, live)) in (TEXT..).step_by(4).zip(instructions) {
+        let mut process = process(Aarch64, &words(&code));
+        let sp = STACK + CFA - size;
+        process
+            .set(31, sp)
+            .set(30, if live { CALLER } else { START });
+        if !live {
+            process.put(CFA - size, &[OUTER_RECORD, CALLER]).set(29, sp);
+        }
+        let stack = process.walk(pc);
+        // The caller's own rule applies, so its SP was recovered.
+        assert_eq!(
+            stack.assert(&[pc, CALLER, START], End::Complete).sources[1],
+            Source::EhFrame
+        );
+    }
+}
+
+#[test]
+fn aarch64_functions_without_rows_keep_the_caller_and_its_sp() {
+    check_aarch64(&[
+        (0xd503_233f, 0, true),   // paciasp
+        (0xa9bd_7bfd, 0, true),   // stp x29, x30, [sp, #-48]!
+        (0x9100_03fd, 48, false), // mov x29, sp
+        (0xf900_0bf3, 48, false), // str x19, [sp, #16]
+        (0x9400_0100, 48, false), // 1: bl
+        (0x35ff_ffe0, 48, false), // cbnz w0, 1b
+        (0xa8c3_7bfd, 48, false), // ldp x29, x30, [sp], #48
+        (0xd503_23bf, 0, true),   // autiasp
+        (0xd65f_03c0, 0, true),   // ret
+    ]);
+}
+
+#[test]
+fn an_aarch64_plt_binds_lazily() {
+    let entry = [0x9000_0010, 0xf940_0211, 0x9100_0210, 0xd61f_0220]; // adrp; ldr; add; br x17
+    let push = (0xa9bf_7bf0, 0, true); // stp x16, x30, [sp, #-16]!
+    check_aarch64(
+        &[
+            &[push][..],
+            &entry.map(|word| (word, 16, true)),
+            &entry.map(|word| (word, 0, true)),
+        ]
+        .concat(),
+    );
+}
+
+#[test]
+fn a_long_aarch64_leaf_keeps_its_caller() {
+    let code = [vec![0x8b01_0000; 500], vec![0xd65f_03c0]].concat(); // add x0, x0, x1; ret
+    let mut process = process(Aarch64, &words(&code));
+    process
+        .set(31, STACK + CFA)
+        .set(30, CALLER)
+        .walk(TEXT)
+        .assert(&[TEXT, CALLER, START], End::Complete);
+}
+
+/// Real code, whose stack holds at each address that address. Its rows are withheld.
+struct Bare<'a> {
+    start: u64,
+    code: &'a [u8],
+    /// The return address and the caller's SP that the walk came to.
+    found: (u64, Option<u64>),
+}
+
+impl Memory for &Bare<'_> {
+    fn read(&mut self, address: u64) -> Result<u64, End> {
+        let code = self
+            .code
+            .get(address.wrapping_sub(self.start) as usize..)
+            .and_then(<[u8]>::first_chunk);
+        code.map(|word| u64::from_le_bytes(*word))
+            .or((address >= STACK).then_some(address))
+            .ok_or(End::BadStack)
+    }
+}
+
+/// Calling the return address a uretprobe's makes the walker tell the caller's SP.
+impl CodeMap for Bare<'_> {
+    fn find(&mut self, address: u64) -> Result<Code<'_>, End> {
+        if address >= STACK / 2 {
+            self.found.0 = address.next_multiple_of(8);
+            return Ok(Code::ProbeArea);
+        }
+        let end = self.start + self.code.len() as u64;
+        Ok(Code::Text(Text {
+            start: self.start,
+            end,
+            bias: 0,
+            table: View::EMPTY,
+            vdso: false,
+        }))
+    }
+
+    fn probed_return(&mut self, sp: u64) -> Option<u64> {
+        self.found.1 = Some(sp);
+        None
+    }
+}
+
+/// Scans from the start of each row that is based on SP, and returns how many scans agreed with
+/// the row, gave up, and contradicted it.
+fn compare_with_rows(arch: Arch, file: &[u8]) -> (usize, usize, Vec<u64>) {
+    const LINK_REGISTER: u64 = STACK - 0x100;
+    let (start, code) = section(file, ".text");
+    let (address, eh_frame) = section(file, ".eh_frame");
+    let memory = Bare {
+        start,
+        code,
+        found: (0, None),
+    };
+    let (mut agreed, mut gave_up, mut contradicted) = (0, 0, Vec::new());
+    for function in Section::new(arch, eh_frame, address)
+        .functions()
+        .map(Result::unwrap)
+    {
+        for row in function
+            .rows()
+            .map(Result::unwrap)
+            .filter(|row| row.start >= start)
+        {
+            let Rule {
+                cfa: Cfa::Register { register, offset },
+                ra,
+                ..
+            } = row.rule
+            else {
+                continue;
+            };
+            let cfa = STACK.wrapping_add_signed(offset.into());
+            let mut general = [0; 32];
+            (general[usize::from(arch.sp())], general[30]) = (STACK, LINK_REGISTER);
+            let mut map = Bare { ..memory };
+            walk(
+                &Registers::new(arch, row.start, general),
+                Sources::ALL,
+                &mut &memory,
+                &mut map,
+                &mut [0; 2],
+                &mut [0; 2],
+            );
+            let right_ra = match ra {
+                _ if register != arch.sp() => continue,
+                // Just after it is saved or reloaded, the link register holds it too.
+                Value::AtCfa(offset) => {
+                    [cfa.wrapping_add_signed(offset.into()), LINK_REGISTER].contains(&map.found.0)
+                }
+                Value::Same => map.found.0 == LINK_REGISTER,
+                _ => continue,
+            };
+            match map.found.1 {
+                None => gave_up += 1,
+                Some(sp) if sp == cfa && right_ra => agreed += 1,
+                Some(_) => contradicted.push(row.start),
+            }
+        }
+    }
+    (agreed, gave_up, contradicted)
+}
+
+#[test]
+#[ignore = "needs the toolchain root"]
+fn scans_of_libstdcxx_never_contradict_its_rows() {
+    for (arch, path) in [
+        (X86_64, "usr/lib/x86_64-linux-gnu/libstdc++.so.6"),
+        (Aarch64, "usr/aarch64-linux-gnu/lib/libstdc++.so.6"),
+    ] {
+        let (agreed, gave_up, contradicted) = compare_with_rows(arch, &root_file(path));
+        println!(
+            "{arch:?}: {agreed} agreed, {gave_up} gave up, {} contradicted",
+            contradicted.len()
+        );
+        assert!(
+            agreed > 10_000 && contradicted.is_empty(),
+            "{arch:?}: {contradicted:x?}"
+        );
+    }
+}

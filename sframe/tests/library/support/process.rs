@@ -1,0 +1,196 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+
+//! A process made of arrays.
+
+use super::elf::{Elf, TEXT, TEXT_SIZE};
+use object::{Object, ObjectSegment, SegmentFlags};
+use sframe_unwind::arch::Arch;
+use sframe_unwind::stack::{End, Source, Sources};
+use sframe_unwind::storage::Heap;
+use sframe_unwind::table::Table;
+use sframe_unwind::walk::{walk, Code, CodeMap, Memory, Registers, Text};
+
+/// The SP of the innermost frame, unless a test sets another.
+pub const STACK: u64 = 0x7000_0000;
+const STACK_SIZE: usize = 0x12_0000;
+/// The page of the uretprobe trampoline, right after the text of [`Elf::new`].
+pub const PROBE_AREA: u64 = TEXT + TEXT_SIZE;
+
+/// Ranges of bytes, each with its address. Reading at `absent` needs a page fault.
+#[derive(Default)]
+pub struct Regions {
+    regions: Vec<(u64, Vec<u8>)>,
+    pub absent: Option<u64>,
+    pub reads: usize,
+}
+
+impl Memory for Regions {
+    fn read(&mut self, address: u64) -> Result<u64, End> {
+        self.reads += 1;
+        if self.absent == Some(address) {
+            return Err(End::NotResident);
+        }
+        let word = self.regions.iter().find_map(|(start, bytes)| {
+            bytes
+                .get(address.checked_sub(*start)? as usize..)?
+                .first_chunk()
+        });
+        word.map(|word| u64::from_le_bytes(*word))
+            .ok_or(End::BadStack)
+    }
+}
+
+/// The text of one file, loaded where it was linked.
+pub struct Mappings {
+    texts: Vec<(u64, u64)>,
+    table: Table<Heap>,
+    pub vdso: bool,
+    /// An address whose mapping cannot be told, and why.
+    pub failure: Option<(u64, End)>,
+    /// The SP and the true return address of each uretprobe.
+    pub probes: Vec<(u64, u64)>,
+    pub finds: usize,
+}
+
+impl CodeMap for Mappings {
+    fn find(&mut self, address: u64) -> Result<Code<'_>, End> {
+        self.finds += 1;
+        if let Some((_, end)) = self.failure.filter(|failure| failure.0 == address) {
+            return Err(end);
+        }
+        Ok(
+            match self
+                .texts
+                .iter()
+                .find(|(start, end)| (start..end).contains(&&address))
+            {
+                Some(&(start, end)) => Code::Text(Text {
+                    start,
+                    end,
+                    bias: 0,
+                    table: self.table.view(),
+                    vdso: self.vdso,
+                }),
+                None if address & !0xfff == PROBE_AREA && !self.probes.is_empty() => {
+                    Code::ProbeArea
+                }
+                None => Code::NotExecutable,
+            },
+        )
+    }
+
+    fn probed_return(&mut self, sp: u64) -> Option<u64> {
+        self.probes
+            .iter()
+            .find(|probe| probe.0 == sp)
+            .map(|probe| probe.1)
+    }
+}
+
+pub struct Process {
+    pub arch: Arch,
+    pub sources: Sources,
+    pub registers: [u64; 32],
+    pub memory: Regions,
+    pub code: Mappings,
+    pub depth: usize,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Stack {
+    pub addresses: Vec<u64>,
+    pub sources: Vec<Source>,
+    pub end: End,
+}
+
+impl Stack {
+    #[track_caller]
+    pub fn assert(&self, addresses: &[u64], end: End) -> &Self {
+        assert!(
+            self.addresses == addresses && self.end == end,
+            "{self:x?} is not {addresses:x?}, {end:?}"
+        );
+        self
+    }
+}
+
+impl Process {
+    pub fn new(elf: &Elf, sources: Sources) -> Self {
+        Self::load(elf.arch, &elf.bytes(), sources)
+    }
+
+    pub fn load(arch: Arch, file: &[u8], sources: Sources) -> Self {
+        let mut memory = Regions::default();
+        memory.regions.push((STACK, vec![0; STACK_SIZE]));
+        let mut texts = Vec::new();
+        for segment in object::File::parse(file).unwrap().segments() {
+            if matches!(segment.flags(), SegmentFlags::Elf { p_flags } if p_flags & 1 != 0) {
+                texts.push((segment.address(), segment.address() + segment.size()));
+                memory
+                    .regions
+                    .push((segment.address(), segment.data().unwrap().to_vec()));
+            }
+        }
+        let table = super::table(file, sources);
+        let code = Mappings {
+            texts,
+            table,
+            vdso: false,
+            failure: None,
+            probes: Vec::new(),
+            finds: 0,
+        };
+        let mut process = Self {
+            arch,
+            sources,
+            registers: [0; 32],
+            memory,
+            code,
+            depth: 64,
+        };
+        process.set(arch.sp(), STACK);
+        process
+    }
+
+    pub fn set(&mut self, register: u8, value: u64) -> &mut Self {
+        self.registers[usize::from(register)] = value;
+        self
+    }
+
+    /// Writes words to the stack, starting `offset` bytes above [`STACK`].
+    pub fn put(&mut self, offset: u64, words: &[u64]) -> &mut Self {
+        let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
+        self.memory.regions[0].1[offset as usize..][..bytes.len()].copy_from_slice(&bytes);
+        self
+    }
+
+    pub fn walk(&mut self, pc: u64) -> Stack {
+        let registers = Registers::new(self.arch, pc, self.registers);
+        let (mut addresses, mut sources) = (vec![0; self.depth], vec![0; self.depth]);
+        let (len, end) = walk(
+            &registers,
+            self.sources,
+            &mut self.memory,
+            &mut self.code,
+            &mut addresses,
+            &mut sources,
+        );
+        addresses.truncate(len);
+        let sources = sources[..len]
+            .iter()
+            .map(|&source| Source::from_u8(source).unwrap());
+        Stack {
+            addresses,
+            sources: sources.collect(),
+            end,
+        }
+    }
+}
+
+/// The bytes of aarch64 instructions.
+pub fn words(instructions: &[u32]) -> Vec<u8> {
+    instructions
+        .iter()
+        .flat_map(|instruction| instruction.to_le_bytes())
+        .collect()
+}
