@@ -2,8 +2,8 @@
 
 //! The interface of `/dev/sframe`: its ioctls, and the records that `read` returns.
 //!
-//! Anyone may open the device. Every ioctl but [`GET_VERSION`] fails with `EPERM` without
-//! `CAP_PERFMON`. Task IDs are those of the caller's PID namespace.
+//! Anyone may open the device. Every ioctl but [`GET_VERSION`], [`REGISTER_CODE`] and
+//! [`UNREGISTER_CODE`] fails with `EPERM` without `CAP_PERFMON`. Task IDs are those of the caller's PID namespace.
 //!
 //! An open file holds at most one recording: [`START`], [`ADD_EVENT`] for each event, `poll` and
 //! `read` until done, [`STOP`], `read` until it returns 0, [`GET_COUNTERS`]. Closing the file stops
@@ -27,7 +27,8 @@
 //!
 //! Notes are an [`End`](super::stack::End), then a [`Source`](super::stack::Source) for each user
 //! frame, a byte each, and zeros up to the next multiple of 8 in the record. Frames are innermost
-//! first.
+//! first. In a sample of a [`Probe`] the raw data go on with a value for each [`Fetch`]: a word with
+//! its length in bytes or [`Fetch::UNREADABLE`], then the bytes, padded to whole words.
 
 use zerocopy_derive::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
@@ -40,6 +41,8 @@ pub const VERSION: u32 = 1;
 pub const DEFAULT_DEPTH: u32 = 1024;
 /// The most user frames that fit into one record beside the kernel's.
 pub const MAX_DEPTH: u32 = 7000;
+/// The most values that a probe takes.
+pub const MAX_FETCHES: usize = 8;
 /// No record is larger.
 pub const MAX_RECORD: usize = 1 << 16;
 /// The least size of a CPU's buffer.
@@ -66,6 +69,14 @@ pub const GET_OBJECT: u32 = request::<Object>(IN | OUT, 6);
 pub const GET_STACK: u32 = request::<Stack>(IN | OUT, 7);
 /// Adds a sample of a [`Blocked`] thread to the recording. `EAGAIN`: it is running.
 pub const SAMPLE_BLOCKED: u32 = request::<Blocked>(IN, 8);
+/// Adds a [`Probe`]. `EACCES`: the caller lacks `CAP_SYS_ADMIN`.
+pub const ADD_PROBE: u32 = request::<Probe>(IN, 9);
+/// Registers [`Code`] of the calling process. `ENOEXEC`: the section is damaged, or describes code
+/// outside the text. `EEXIST`: the text overlaps that of another. `EFAULT`: one of the two is not
+/// mapped. `E2BIG`, `ENOSPC`, `EDQUOT`: the section, the process or the user is over its limit.
+pub const REGISTER_CODE: u32 = request::<Code>(IN, 10);
+/// Removes the [`Code`] with exactly this text. `ENOENT`: there is none.
+pub const UNREGISTER_CODE: u32 = request::<Code>(IN, 11);
 
 const IN: u32 = 1 << 30;
 const OUT: u32 = 1 << 31;
@@ -165,6 +176,14 @@ plain! {
         pub recordings: u64,
         /// Walks that are pending.
         pub pending: u64,
+        /// Ranges of registered [`Code`], over all processes.
+        pub code_ranges: u64,
+        /// Whether perf and BPF get this module's stacks: a constant of [`Status`].
+        pub drop_in: u64,
+        /// Stacks given to perf and BPF.
+        pub drop_in_stacks: u64,
+        /// Those of them that missed a table or a page, or met a changing address space.
+        pub drop_in_misses: u64,
         /// The sum over all recordings since the module was loaded.
         pub counters: Counters,
     }
@@ -219,6 +238,52 @@ plain! {
         pub tid: i32,
         /// [`Event::EXCLUDE_KERNEL_FRAMES`] or 0.
         pub flags: u32,
+    }
+
+    /// How to get a value at a probe.
+    ///
+    /// Begin with the base plus `offsets[0]`. Then, `pointers` times, replace that with the word it
+    /// points at plus the next offset. `size` says what to make of the result.
+    pub struct Fetch {
+        /// A general register's DWARF number, or [`Fetch::PC`].
+        pub base: u8,
+        /// Up to 2.
+        pub pointers: u8,
+        /// [`Fetch::VALUE`], [`Fetch::STRING`], or a number of bytes up to 16 to read there.
+        pub size: u8,
+        /// Must be 0.
+        pub reserved: [u8; 5],
+        /// What is added at each step.
+        pub offsets: [i64; 3],
+    }
+
+    /// A uprobe. Each hit is a sample with a period of 1 and no cookie.
+    ///
+    /// It counts in the tasks that have an enabled [`Event`] of this recording with the same `id`.
+    /// So add a software dummy event first, to say whom to follow.
+    pub struct Probe {
+        /// Copied into its records as `PERF_SAMPLE_IDENTIFIER`.
+        pub id: u64,
+        /// The instruction's offset in the file.
+        pub offset: u64,
+        /// The file, open for reading.
+        pub fd: i32,
+        /// How many of `fetches` count.
+        pub fetch_count: u32,
+        /// The values to take, before the instruction runs.
+        pub fetches: [Fetch; MAX_FETCHES],
+    }
+
+    /// Text of the calling process, and an SFrame section for it. The section is copied.
+    pub struct Code {
+        /// The section's address, which its functions' start addresses are relative to.
+        pub table: u64,
+        /// Its bytes.
+        pub table_size: u64,
+        /// The address of the text.
+        pub text: u64,
+        /// Its bytes.
+        pub text_size: u64,
     }
 
     /// `perf_event_header`.
@@ -295,6 +360,28 @@ impl Event {
     pub const EXCLUDE_IDLE: u32 = 1 << 6;
     /// Take no samples of the process that adds the event.
     pub const EXCLUDE_RECORDER: u32 = 1 << 7;
+}
+
+impl Status {
+    /// The kernel's own walks could not be redirected.
+    pub const DROP_IN_UNAVAILABLE: u64 = 0;
+    /// The module parameter `drop_in` is off.
+    pub const DROP_IN_OFF: u64 = 1;
+    /// Perf and BPF get this module's stacks.
+    pub const DROP_IN_ON: u64 = 2;
+}
+
+impl Fetch {
+    /// The base that is the probe's own address.
+    pub const PC: u8 = 32;
+    /// The result itself, as 8 bytes.
+    pub const VALUE: u8 = 0;
+    /// The C string that the result points at, without its terminator.
+    pub const STRING: u8 = 0xff;
+    /// The length at which a string is cut.
+    pub const MAX_STRING: usize = 255;
+    /// The length of a value whose memory could not be read.
+    pub const UNREADABLE: u64 = u64::MAX;
 }
 
 impl Object {
