@@ -12,6 +12,10 @@ use super::spans::{merge, Span, CHECKPOINT_MASK};
 use super::{unit_shift, Action, Kind, Table, KEY_PADDING};
 use core::mem::size_of_val;
 use core::ops::Range;
+use core::sync::atomic::{AtomicU64, Ordering};
+
+/// The first cache key that no table has. It orders no other memory access.
+static NEXT_KEY: AtomicU64 = AtomicU64::new(1);
 
 impl<A: Allocator> Table<A> {
     /// Compiles the sections of `file` that `sources` allows.
@@ -212,10 +216,14 @@ impl<A: Allocator, F: File> Compiler<'_, A, F> {
         ];
         self.stats.rows = rows as u32;
         self.stats.bytes = sizes.into_iter().fold(0, usize::saturating_add);
+        let page_shift = page_bits.wrapping_add(unit_shift);
+        let span = (page_count(page_bits) as u64).wrapping_shl(page_shift);
         Ok(Table {
+            span,
+            first_key: NEXT_KEY.fetch_add(span, Ordering::Relaxed),
             arch,
             origin: self.base.wrapping_add(origin.into()),
-            page_shift: page_bits.wrapping_add(unit_shift),
+            page_shift,
             pages,
             keys,
             rule_numbers,

@@ -61,6 +61,8 @@ pub struct Stats {
 pub struct Table<A: Allocator> {
     arch: Arch,
     origin: u64,
+    span: u64,
+    first_key: u64,
     page_shift: u32,
     pages: A::Buffer<u32>,
     keys: A::Buffer<u8>,
@@ -78,6 +80,8 @@ impl<A: Allocator> Table<A> {
         View {
             arch: self.arch,
             origin: self.origin,
+            span: self.span,
+            first_key: self.first_key,
             page_shift: self.page_shift,
             pages: &self.pages,
             keys: &self.keys,
@@ -100,6 +104,9 @@ pub struct View<'a> {
     arch: Arch,
     /// The link-time address of the first page.
     origin: u64,
+    /// The size of all pages together.
+    span: u64,
+    first_key: u64,
     page_shift: u32,
     /// The number of rows before each page, and at the end the number of all rows.
     pages: &'a [u32],
@@ -116,6 +123,8 @@ impl<'a> View<'a> {
     pub const EMPTY: Self = Self {
         arch: Arch::X86_64,
         origin: 0,
+        span: 0,
+        first_key: 0,
         page_shift: 0,
         pages: &[],
         keys: &[],
@@ -135,6 +144,18 @@ impl<'a> View<'a> {
     #[inline]
     pub(super) fn origin(&self) -> u64 {
         self.origin
+    }
+
+    /// No offset from here on has a rule.
+    #[inline]
+    pub(super) fn span(&self) -> u64 {
+        self.span
+    }
+
+    /// A number for an offset within the span, which no offset of any other table ever has.
+    #[inline]
+    pub(super) fn key(&self, offset: u64) -> u64 {
+        self.first_key.wrapping_add(offset)
     }
 
     /// Finds the rule at `offset` from the origin. `arch` lets a caller supply a constant.

@@ -4,10 +4,14 @@
 //!
 //! A wrong frame is worse than a short stack: whatever is not known ends the walk with a reason.
 
+mod cache;
 mod frame;
 mod ordinary;
 mod step;
 
+pub use self::cache::RuleCache;
+
+use self::cache::{Line, Lookup};
 use self::frame::{Position, Stop, Walker};
 use super::arch::Arch;
 use super::stack::{End, Source, Sources};
@@ -127,6 +131,51 @@ pub fn walk(
     addresses: &mut [u64],
     frame_sources: &mut [u8],
 ) -> (usize, End) {
+    walk_with(
+        &mut Line::default(),
+        registers,
+        sources,
+        memory,
+        code,
+        addresses,
+        frame_sources,
+    )
+}
+
+impl RuleCache {
+    /// Does what [`walk`] does, and faster where this cache has seen the addresses before.
+    #[inline]
+    pub fn walk(
+        &mut self,
+        registers: &Registers,
+        sources: Sources,
+        memory: &mut impl Memory,
+        code: &mut impl CodeMap,
+        addresses: &mut [u64],
+        frame_sources: &mut [u8],
+    ) -> (usize, End) {
+        walk_with(
+            self,
+            registers,
+            sources,
+            memory,
+            code,
+            addresses,
+            frame_sources,
+        )
+    }
+}
+
+#[inline]
+fn walk_with(
+    rules: &mut impl Lookup,
+    registers: &Registers,
+    sources: Sources,
+    memory: &mut impl Memory,
+    code: &mut impl CodeMap,
+    addresses: &mut [u64],
+    frame_sources: &mut [u8],
+) -> (usize, End) {
     let mut trace = Trace {
         addresses,
         sources: frame_sources,
@@ -134,7 +183,7 @@ pub fn walk(
     };
     let mut walker = Walker::new(registers, sources, memory);
     loop {
-        match walker.through_mapping(code, &mut trace) {
+        match walker.through_mapping(rules, code, &mut trace) {
             Ok(()) => {}
             Err(Stop::End(end)) => return (trace.len, end),
             Err(Stop::NeedsRegisters) => {
@@ -150,6 +199,7 @@ impl<M: Memory> Walker<'_, M> {
     #[inline]
     fn through_mapping(
         &mut self,
+        rules: &mut impl Lookup,
         code: &mut impl CodeMap,
         trace: &mut Trace<'_>,
     ) -> Result<(), Stop> {
@@ -163,11 +213,14 @@ impl<M: Memory> Walker<'_, M> {
         }
         let end = match code.find(self.lookup_address()) {
             Ok(Code::Text(text)) => loop {
-                let stays = self.can_take_ordinary_steps() && self.ordinary_steps(&text, trace)?;
-                if stays || !self.can_take_ordinary_steps() {
+                let (len, inside) = (trace.len, text.start..text.end.wrapping_sub(1));
+                if self.can_take_ordinary_steps() {
+                    self.ordinary_steps(rules, &text, trace)?;
+                }
+                if trace.len == len || inside.contains(&self.lookup_address()) {
                     self.step(&text, trace.push(self.pc)?)?;
                 }
-                if !(text.start..text.end.wrapping_sub(1)).contains(&self.lookup_address()) {
+                if !inside.contains(&self.lookup_address()) {
                     return Ok(());
                 }
             },

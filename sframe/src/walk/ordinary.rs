@@ -5,21 +5,27 @@
 use super::super::arch::Arch;
 use super::super::stack::End;
 use super::super::table::Kind;
+use super::cache::{Line, Lookup};
 use super::frame::{offset, Position, Slot, Walker};
 use super::{Memory, Text, Trace};
 
+const FROM_SP: u8 = Kind::FromSp as u8;
+const FROM_FP: u8 = Kind::FromFp as u8;
+const OUTERMOST: u8 = Kind::Outermost as u8;
+
 impl<M: Memory> Walker<'_, M> {
-    /// Steps through frames whose CFA is SP or FP plus a constant and whose return address is on
-    /// the stack. Returns whether it stopped at some other frame in `text`.
+    /// Steps through the frames in `text` whose CFA is SP or FP plus a constant and whose return
+    /// address is on the stack. Leaves anything unusual about a frame to [`Self::step`].
     #[inline]
     pub(super) fn ordinary_steps(
         &mut self,
+        rules: &mut impl Lookup,
         text: &Text<'_>,
         trace: &mut Trace<'_>,
-    ) -> Result<bool, End> {
+    ) -> Result<(), End> {
         match self.arch() {
-            Arch::X86_64 => self.ordinary_steps_on::<false>(text, trace),
-            Arch::Aarch64 => self.ordinary_steps_on::<true>(text, trace),
+            Arch::X86_64 => self.ordinary_steps_on::<false>(rules, text, trace),
+            Arch::Aarch64 => self.ordinary_steps_on::<true>(rules, text, trace),
         }
     }
 
@@ -27,70 +33,90 @@ impl<M: Memory> Walker<'_, M> {
     #[inline(never)]
     fn ordinary_steps_on<const AARCH64: bool>(
         &mut self,
+        rules: &mut impl Lookup,
         text: &Text<'_>,
         trace: &mut Trace<'_>,
-    ) -> Result<bool, End> {
+    ) -> Result<(), End> {
         let (arch, address_mask) = match AARCH64 {
             true => (Arch::Aarch64, !self.registers.pac_mask),
             false => (Arch::X86_64, u64::MAX),
         };
         let table = &text.table;
         let origin = text.bias.wrapping_add(table.origin());
-        // Return addresses in `text` are below `lowest + reach`. One at its very end may be the
-        // uretprobe trampoline, so it counts as outside.
-        let lowest = text.start.wrapping_add(1);
-        let reach = text.end.saturating_sub(lowest);
-        let before_origin = origin.wrapping_add(1);
+        // The return addresses in `lowest..lowest + reach` are in both the mapping and the table.
+        // One at the very end of the mapping may be the uretprobe trampoline, so it is left out.
+        let lowest = text.start.max(origin).saturating_add(1);
+        let reach = text
+            .end
+            .min(origin.saturating_add(table.span()))
+            .saturating_sub(lowest);
+        let return_address_to_key = table.key(0).wrapping_sub(origin).wrapping_sub(1);
 
+        let mut key = self.lookup_address().wrapping_add(1);
+        if key.wrapping_sub(lowest) >= reach {
+            return Ok(());
+        }
+        key = key.wrapping_add(return_address_to_key);
         let (mut pc, mut sp) = (self.pc, self.sp);
-        let mut place = self.lookup_address().wrapping_sub(origin);
         // Where FP was last saved, or 0 while it is as `self.fp` says.
         let mut fp_at = 0;
-        let depth = trace.addresses.len().min(trace.sources.len());
-        let addresses = trace.addresses.get_mut(..depth).unwrap_or_default();
-        let sources = trace.sources.get_mut(..depth).unwrap_or_default();
+        let addresses = trace.addresses.get_mut(trace.len..).unwrap_or_default();
+        let sources = trace.sources.get_mut(trace.len..).unwrap_or_default();
+        let room = addresses.len().min(sources.len());
+        let mut count = 0;
         let memory = &mut *self.memory;
-        let mut len = trace.len;
-        let result = loop {
-            let Some(rule) = table.find(arch, place) else {
-                break Ok(true);
-            };
-            let base = match (rule.kind, fp_at, self.fp) {
-                (Kind::FromSp, ..) => sp,
-                (Kind::FromFp, 0, Slot::Value(fp)) => fp,
-                (Kind::FromFp, fp_at @ 1.., _) | (Kind::FromFp, _, Slot::At(fp_at)) => {
+        let mut result = Ok(());
+        while count < room {
+            let rule = rules.line(table, arch, key);
+            if let (Some(address), Some(source)) =
+                (addresses.get_mut(count), sources.get_mut(count))
+            {
+                (*address, *source) = (pc, rule.source);
+            }
+            let base = match (rule.kind, fp_at, &self.fp) {
+                (FROM_SP, ..) => sp,
+                (FROM_FP, 0, &Slot::Value(fp)) => fp,
+                (FROM_FP, fp_at @ 1.., _) | (FROM_FP, _, &Slot::At(fp_at)) => {
                     match memory.read(fp_at) {
                         Ok(fp) => fp,
-                        Err(_) => break Ok(true),
+                        Err(_) => break,
                     }
                 }
-                _ => break Ok(true),
+                (OUTERMOST, ..) => {
+                    (count, result) = (count.wrapping_add(1), Err(End::Complete));
+                    break;
+                }
+                _ => break,
             };
-            let cfa = offset(base, rule.cfa_offset);
-            let Some((address, source)) = addresses
-                .get_mut(len)
-                .zip(sources.get_mut(len))
-                .filter(|_| cfa > sp)
-            else {
-                break Ok(true);
-            };
-            (*address, *source) = (pc, rule.source as u8);
-            len = len.wrapping_add(1);
-            pc = match memory.read(offset(cfa, rule.ra_offset.into())) {
-                Ok(ra) => ra & address_mask,
-                Err(end) => break Err(end),
-            };
+            let cfa = offset(base, rule.cfa_offset.into());
+            if cfa <= sp {
+                break;
+            }
+            count = count.wrapping_add(1);
             sp = cfa;
             if rule.fp_offset != 0 {
                 fp_at = offset(cfa, rule.fp_offset.into());
             }
-            if pc.wrapping_sub(lowest) >= reach {
-                break Ok(false);
+            let ra_offset = if AARCH64 {
+                rule.ra_offset
+            } else {
+                Line::X86_64_RA
+            };
+            match memory.read(offset(cfa, ra_offset.into())) {
+                Ok(ra) => pc = ra & address_mask,
+                Err(end) => {
+                    result = Err(end);
+                    break;
+                }
             }
-            place = pc.wrapping_sub(before_origin);
-        };
-        if len != trace.len {
-            (trace.len, self.pc, self.sp, self.position) = (len, pc, sp, Position::Called);
+            if pc.wrapping_sub(lowest) >= reach {
+                break;
+            }
+            key = pc.wrapping_add(return_address_to_key);
+        }
+        if count != 0 {
+            trace.len = trace.len.wrapping_add(count);
+            (self.pc, self.sp, self.position) = (pc, sp, Position::Called);
         }
         if fp_at != 0 {
             self.fp = Slot::At(fp_at);

@@ -4,11 +4,12 @@
 
 use crate::support::cfi::Fde;
 use crate::support::elf::{Elf, TEXT};
-use crate::support::process::{words, Process, PROBE_AREA, STACK};
+use crate::support::process::{words, Process, CACHE, PROBE_AREA, STACK};
 use crate::support::sframe::{Function, Row, Version};
 use crate::support::ARCHS;
 use sframe_unwind::arch::Arch::{self, Aarch64, X86_64};
 use sframe_unwind::stack::{End, Source, Sources};
+use sframe_unwind::walk::RuleCache;
 
 /// Addresses in a function with a 16-byte frame, in an outermost one, in one that a test
 /// describes, and in code without rows.
@@ -37,6 +38,25 @@ fn an_ordinary_frame_costs_one_read_and_a_mapping_one_search() {
         process.put(0, &[PLAIN; 80]).put(640, &[0, START]);
         assert_eq!(process.walk(PLAIN).addresses.len(), 42);
         assert_eq!((process.memory.reads, process.code.finds), (41, 1));
+    }
+}
+
+#[test]
+fn the_cache_looks_each_address_up_once_and_never_confuses_two_tables() {
+    for size in [16, 32] {
+        let misses = CACHE.with_borrow(RuleCache::misses);
+        let mut process = process(X86_64, &[], &[0x0e, size]);
+        process.put(0, &[0, SPECIAL, 0, START]);
+        let expected: &[u64] = if size == 16 {
+            &[SPECIAL, SPECIAL, START]
+        } else {
+            &[SPECIAL, START]
+        };
+        process.walk(SPECIAL).assert(expected, End::Complete);
+        assert_eq!(
+            CACHE.with_borrow(RuleCache::misses) - misses,
+            expected.len() as u64
+        );
     }
 }
 

@@ -8,7 +8,9 @@ use sframe_unwind::arch::Arch;
 use sframe_unwind::stack::{End, Source, Sources};
 use sframe_unwind::storage::Heap;
 use sframe_unwind::table::Table;
-use sframe_unwind::walk::{walk, Code, CodeMap, Memory, Registers, Text};
+use sframe_unwind::walk::{walk, Code, CodeMap, Memory, Registers, RuleCache, Text};
+use std::cell::RefCell;
+use zerocopy::FromZeros;
 
 /// The SP of the innermost frame, unless a test sets another.
 pub const STACK: u64 = 0x7000_0000;
@@ -175,6 +177,7 @@ impl Process {
             &mut addresses,
             &mut sources,
         );
+        self.check_cached_walks(&registers, &addresses[..len], &sources[..len], end);
         addresses.truncate(len);
         let sources = sources[..len]
             .iter()
@@ -185,6 +188,39 @@ impl Process {
             end,
         }
     }
+
+    /// Every walk of every test is repeated with a cache that other tables have filled too.
+    fn check_cached_walks(
+        &mut self,
+        registers: &Registers,
+        addresses: &[u64],
+        sources: &[u8],
+        end: End,
+    ) {
+        let counts = (self.memory.reads, self.code.finds);
+        for _ in 0..2 {
+            let (mut found, mut found_sources) = (vec![0; self.depth], vec![0; self.depth]);
+            let (len, found_end) = CACHE.with_borrow_mut(|cache| {
+                cache.walk(
+                    registers,
+                    self.sources,
+                    &mut self.memory,
+                    &mut self.code,
+                    &mut found,
+                    &mut found_sources,
+                )
+            });
+            assert_eq!(
+                (&found[..len], &found_sources[..len], found_end),
+                (addresses, sources, end)
+            );
+        }
+        (self.memory.reads, self.code.finds) = counts;
+    }
+}
+
+thread_local! {
+    pub static CACHE: RefCell<RuleCache> = RefCell::new(RuleCache::new_zeroed());
 }
 
 /// The bytes of aarch64 instructions.
