@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+
+//! Remembers the rules of recent addresses. A profile meets the same return addresses again and
+//! again, and a hit takes a fraction of the instructions of a lookup.
+
+use super::super::arch::Arch;
+use super::super::table::{Kind, View};
+use zerocopy_derive::FromZeros;
+
+const INDEX_BITS: u32 = 9;
+
+/// A rule of the kinds that the walk's inner loop handles.
+#[derive(Clone, Copy, Default, FromZeros)]
+#[repr(C, align(16))]
+pub(super) struct Line {
+    /// The [`View::key`] of the address. No address has key 0.
+    pub(super) key: u64,
+    pub(super) cfa_offset: i16,
+    pub(super) ra_offset: i16,
+    pub(super) fp_offset: i16,
+    /// A [`Kind`].
+    pub(super) kind: u8,
+    pub(super) source: u8,
+}
+
+impl Line {
+    /// The one place for the return address that the inner loop supports on x86-64.
+    pub(super) const X86_64_RA: i16 = -8;
+
+    /// Looks up `key`. A rule that does not fit, or none, is remembered as [`Kind::General`].
+    #[inline(always)]
+    pub(super) fn look_up(table: &View<'_>, arch: Arch, key: u64) -> Self {
+        let fitting = table
+            .find(arch, key.wrapping_sub(table.key(0)))
+            .and_then(|rule| {
+                let usual = arch == Arch::Aarch64
+                    || matches!(rule.ra_offset, Self::X86_64_RA)
+                    || rule.kind == Kind::Outermost;
+                Some(Self {
+                    key,
+                    cfa_offset: rule.cfa_offset.try_into().ok().filter(|_| usual)?,
+                    ra_offset: rule.ra_offset,
+                    fp_offset: rule.fp_offset,
+                    kind: rule.kind as u8,
+                    source: rule.source as u8,
+                })
+            });
+        fitting.unwrap_or(Self {
+            key,
+            kind: Kind::General as u8,
+            ..Self::default()
+        })
+    }
+}
+
+/// Where the inner loop gets its rules.
+pub(super) trait Lookup {
+    fn line(&mut self, table: &View<'_>, arch: Arch, key: u64) -> &Line;
+}
+
+/// A single line goes to the table each time.
+impl Lookup for Line {
+    #[inline(always)]
+    fn line(&mut self, table: &View<'_>, arch: Arch, key: u64) -> &Line {
+        *self = Self::look_up(table, arch, key);
+        self
+    }
+}
+
+/// Rules that earlier walks used, in 16 KiB. It starts as all zeros.
+///
+/// A line belongs to one address of one table, and tables never change, so a cache can serve all
+/// processes and never has to be cleared.
+#[derive(FromZeros)]
+pub struct RuleCache {
+    /// Pairs of lines, the newer one first.
+    sets: [[Line; 2]; 1 << INDEX_BITS],
+    misses: u64,
+}
+
+impl RuleCache {
+    /// How many lookups had to go to a table.
+    pub fn misses(&self) -> u64 {
+        self.misses
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn refill(set: &mut [Line; 2], misses: &mut u64, table: &View<'_>, arch: Arch, key: u64) {
+    *misses = misses.wrapping_add(1);
+    let [newer, _] = *set;
+    *set = [Line::look_up(table, arch, key), newer];
+}
+
+impl Lookup for RuleCache {
+    #[inline(always)]
+    fn line(&mut self, table: &View<'_>, arch: Arch, key: u64) -> &Line {
+        let index = (key as u32).wrapping_mul(0x9e37_79b1) >> (u32::BITS - INDEX_BITS);
+        #[expect(
+            clippy::indexing_slicing,
+            reason = "the index has only `INDEX_BITS` bits"
+        )]
+        let set = &mut self.sets[index as usize];
+        if set[0].key != key {
+            if set[1].key == key {
+                return &set[1];
+            }
+            refill(set, &mut self.misses, table, arch, key);
+        }
+        &set[0]
+    }
+}
