@@ -64,6 +64,7 @@ errors! {
     OffsetsPastArea => "a row's offsets run past the end of the row area",
     RowsDescend => "the rows are not in ascending order",
 
+    BadIndex => "the table of .eh_frame_hdr is missing or cut short",
     TruncatedEntry => "an .eh_frame entry is cut short",
     BadCiePointer => "an FDE does not point to a CIE",
     UnknownAugmentation => "a CIE has an unknown augmentation",

@@ -14,6 +14,12 @@ pub const REPEATED_ROWS: u64 = 1 << 19;
 /// The bytes of unwind data interpreted, counting again those that functions share.
 pub const WORK: u64 = 2 * SECTION_BYTES;
 
+/// The pieces of one file. A file with more text is built whole.
+pub const PIECES: u64 = 2048;
+
+/// Replaces [`WORK`] for one piece.
+pub const PIECE_WORK: u64 = 32 << 20;
+
 /// The entries of a table's page index, beyond four for each row.
 pub const SPARE_PAGES: usize = 1 << 20;
 

@@ -2,8 +2,8 @@
 
 //! Reads `.eh_frame_hdr`.
 //!
-//! Only its pointers to FDEs are used. They reach the FDEs beyond a damaged one, and they tell
-//! where a section without a terminator ends.
+//! Its pointers reach the FDEs beyond a damaged one, and tell where a section without a terminator
+//! ends. That it is sorted is a mere claim, which at worst costs a piece of a table some rows.
 
 use super::super::bytes::Reader;
 use super::super::Error;
@@ -11,7 +11,6 @@ use super::pointer;
 
 /// Signed 32-bit offsets from the start of the index: the one table format that linkers write.
 const TABLE_ENCODING: u8 = 0x3b;
-const ENTRY_SIZE: usize = 8;
 
 pub(in super::super) struct Index<'a> {
     address: u64,
@@ -23,6 +22,7 @@ pub(in super::super) struct Index<'a> {
 
 impl<'a> Index<'a> {
     pub(in super::super) const MAX_HEADER_SIZE: usize = 24;
+    pub(in super::super) const ENTRY_SIZE: usize = 8;
 
     /// Reads an index at `address`, of which `bytes` may hold just the header.
     pub(in super::super) fn parse(bytes: &'a [u8], address: u64) -> Result<Self, Error> {
@@ -51,8 +51,28 @@ impl<'a> Index<'a> {
     /// The size of the whole index, if it has a table.
     pub(in super::super) fn size(&self) -> Option<u64> {
         self.count?
-            .checked_mul(ENTRY_SIZE as u64)?
+            .checked_mul(Self::ENTRY_SIZE as u64)?
             .checked_add(self.header_size as u64)
+    }
+
+    /// How many entries the table has.
+    pub(in super::super) fn count(&self) -> u64 {
+        self.count.unwrap_or(0)
+    }
+
+    /// The address of an entry of the table.
+    pub(in super::super) fn entry_address(&self, number: u64) -> u64 {
+        let offset = number
+            .wrapping_mul(Self::ENTRY_SIZE as u64)
+            .wrapping_add(self.header_size as u64);
+        self.address.wrapping_add(offset)
+    }
+
+    /// The addresses of the function and of the FDE that an entry of the table holds.
+    pub(in super::super) fn parse_entry(&self, entry: &[u8]) -> Option<(u64, u64)> {
+        let mut reader = Reader::new(entry);
+        let mut address = || Some(self.address.wrapping_add_signed(reader.i32()?.into()));
+        Some((address()?, address()?))
     }
 
     /// The offset of each FDE from the start of `.eh_frame`.

@@ -233,6 +233,22 @@ impl<'a> Function<'a> {
         Rows::new(self)
     }
 
+    /// Reads an FDE at `address` that was copied out of its section, as was its CIE.
+    pub(super) fn from_parts(
+        arch: Arch,
+        cie: &'a [u8],
+        fde: &'a [u8],
+        address: u64,
+    ) -> Result<Self, Error> {
+        let section = Section::new(arch, fde, address);
+        let offset = section.entry(0)?.cie.ok_or(Error::BadCiePointer)?;
+        let cie = Cie {
+            offset,
+            ..Section::new(arch, cie, 0).cie(0)?
+        };
+        section.function_with(0, &mut Some(cie))
+    }
+
     /// The bytes that going through the rows reads.
     pub(super) fn work(&self) -> usize {
         self.cie.size.saturating_add(self.instructions.len())

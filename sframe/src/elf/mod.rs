@@ -353,6 +353,19 @@ impl Layout {
         used.map(|segment| segment.address).min().unwrap_or(0)
     }
 
+    /// The address after the highest executable segment.
+    pub(super) fn text_end(&self) -> u64 {
+        let ends = self
+            .text
+            .iter()
+            .map(|segment| segment.address.saturating_add(segment.size));
+        ends.max().unwrap_or(0)
+    }
+
+    pub(super) fn eh_frame_index_size(&self) -> u64 {
+        self.eh_frame_hdr.size
+    }
+
     /// The rest of the executable segment that holds `address`.
     pub(super) fn text_at(&self, address: u64) -> Option<Extent> {
         self.text

@@ -39,14 +39,11 @@ impl<A: Allocator> Table<A> {
                 found.and_then(|found| found.map(|found| compiler.eh_frame(found)).transpose());
             eh_frame = compiler.tolerate(result)?.flatten();
         }
-        let mut spans = match (sframe, eh_frame) {
+        let spans = match (sframe, eh_frame) {
             (Some(sframe), Some(eh_frame)) => compiler.reconcile(&sframe, &eh_frame)?,
             (sframe, eh_frame) => sframe.or(eh_frame).unwrap_or_default(),
         };
-        compiler.count_functions(&spans);
-        let result = compiler.patch(&mut spans);
-        compiler.tolerate(result)?;
-        compiler.pack(&mut spans)
+        compiler.finish(spans)
     }
 
     /// Compiles one SFrame section, stored at `address`, for the code in `text`. The table is keyed
@@ -112,6 +109,14 @@ impl<A: Allocator, F: File> Compiler<'_, A, F> {
                 }
             }
         })
+    }
+
+    /// Makes a table of the spans of a file's sections.
+    pub(super) fn finish(mut self, mut spans: A::Buffer<Span>) -> Result<Table<A>, Error> {
+        self.count_functions(&spans);
+        let result = self.patch(&mut spans);
+        self.tolerate(result)?;
+        self.pack(&mut spans)
     }
 
     fn count_functions(&mut self, spans: &[Span]) {

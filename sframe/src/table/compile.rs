@@ -11,6 +11,7 @@ use super::super::{eh_frame, limits, sframe, Error};
 use super::intern::Rules;
 use super::spans::{push, Span};
 use super::{sort::sort, Action, Stats};
+use core::ops::Range;
 
 /// The work between two checkpoints.
 const CHECKPOINT_WORK: u64 = 32 << 10;
@@ -25,7 +26,7 @@ pub(super) struct Place {
     pub(super) start: u32,
     pub(super) end: u32,
     /// The index or the offset of its FDE.
-    descriptor: u32,
+    pub(super) descriptor: u32,
 }
 
 /// The state of one build.
@@ -36,7 +37,10 @@ pub(super) struct Compiler<'a, A: Allocator, F> {
     pub(super) base: u64,
     pub(super) rules: Rules<A>,
     pub(super) stats: Stats,
+    /// The addresses that the table is for.
+    pub(super) range: Range<u64>,
     work: u64,
+    work_limit: u64,
     repeated_rows: u64,
     next_checkpoint: u64,
 }
@@ -53,17 +57,23 @@ impl<'a, A: Allocator, F: File> Compiler<'a, A, F> {
             base: layout.text_start() & !0xfff,
             rules: Rules::new(layout.arch())?,
             stats: Stats::default(),
+            range: 0..u64::MAX,
             work: 0,
+            work_limit: limits::WORK,
             repeated_rows: 0,
             next_checkpoint: 0,
         })
+    }
+
+    pub(super) fn limit_to_piece(&mut self, range: Range<u64>) {
+        (self.range, self.work_limit) = (range, limits::PIECE_WORK);
     }
 
     #[inline]
     pub(super) fn charge(&mut self, work: usize) -> Result<(), Error> {
         self.work = self.work.saturating_add(work as u64);
         if self.work >= self.next_checkpoint {
-            if self.work > limits::WORK {
+            if self.work > self.work_limit {
                 return Err(Error::TooMuchWork);
             }
             self.next_checkpoint = self.work.wrapping_add(CHECKPOINT_WORK);
@@ -105,7 +115,7 @@ impl<'a, A: Allocator, F: File> Compiler<'a, A, F> {
     }
 
     /// The same for a fault that costs one function. Returns whether there was none.
-    fn tolerate_function(&mut self, result: Result<(), Error>) -> Result<bool, Error> {
+    pub(super) fn tolerate_function(&mut self, result: Result<(), Error>) -> Result<bool, Error> {
         let sound = self.tolerate(result)?.is_some();
         if !sound {
             count(&mut self.stats.damaged_functions);
@@ -114,7 +124,7 @@ impl<'a, A: Allocator, F: File> Compiler<'a, A, F> {
     }
 
     /// Adds a function to `places`, unless it is empty.
-    fn place(
+    pub(super) fn place(
         &self,
         places: &mut A::Buffer<Place>,
         start: u64,
@@ -139,7 +149,7 @@ impl<'a, A: Allocator, F: File> Compiler<'a, A, F> {
 
     /// Sorts `places`, and lets `compile` append the spans of each. A function ends where the
     /// next one starts, at the latest.
-    fn each_function(
+    pub(super) fn each_function(
         &mut self,
         places: &mut [Place],
         mut compile: impl FnMut(&mut Self, Place, &mut A::Buffer<Span>) -> Result<(), Error>,
@@ -324,7 +334,7 @@ impl<'a, A: Allocator, F: File> Compiler<'a, A, F> {
         })
     }
 
-    fn eh_frame_function(
+    pub(super) fn eh_frame_function(
         &mut self,
         function: &eh_frame::Function<'_>,
         place: Place,

@@ -11,12 +11,14 @@ mod compile;
 mod intern;
 mod packed;
 mod patch;
+mod piece;
 mod plt;
 mod sort;
 mod spans;
 
 pub use self::packed::{Action, Entry};
 pub(super) use self::packed::{Kind, Packed, Saved, Saves};
+pub use self::piece::Pieces;
 
 use super::arch::Arch;
 use super::rule::Rule;

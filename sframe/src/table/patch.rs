@@ -69,6 +69,11 @@ impl<A: Allocator, F: File> Compiler<'_, A, F> {
 
     fn mark_entry(&mut self, spans: &mut A::Buffer<Span>, role: Role) -> Result<(), Error> {
         let (arch, entry) = (self.layout.arch(), self.layout.entry());
+        if entry >= self.range.end
+            || entry.saturating_add(ENTRY_CODE_BYTES as u64) <= self.range.start
+        {
+            return Ok(());
+        }
         let text = self
             .layout
             .text_at(entry)

@@ -201,7 +201,7 @@ fn the_index_reaches_past_a_damaged_entry() {
         bytes[offset] = value;
         let table = table(
             &Elf::new(X86_64, &[])
-                .eh_frame_bytes(&bytes, &offsets)
+                .eh_frame_bytes(&bytes, &offsets, &[TEXT, TEXT + 0x20])
                 .bytes(),
             Sources::ALL,
         );

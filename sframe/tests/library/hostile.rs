@@ -145,7 +145,10 @@ fn huge_sparse_files_are_refused_before_they_are_read() {
             Error::SectionTooLarge,
         ),
         (
-            grow(Elf::new(X86_64, &[]).eh_frame_bytes(&[0xf0; 4], &[0]), 2),
+            grow(
+                Elf::new(X86_64, &[]).eh_frame_bytes(&[0xf0; 4], &[0], &[TEXT]),
+                2,
+            ),
             Error::SectionTooLarge,
         ),
         (

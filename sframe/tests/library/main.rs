@@ -6,6 +6,7 @@ mod eh_frame;
 mod fixtures;
 mod hostile;
 mod layout;
+mod pieces;
 mod properties;
 mod regressions;
 mod scanning;

@@ -63,12 +63,14 @@ pub fn encode(arch: Arch, address: u64, fdes: &[Fde]) -> (Vec<u8>, Vec<usize>) {
     (section, offsets)
 }
 
-/// Writes an `.eh_frame_hdr` that will be `distance` bytes before its section.
-pub fn index(distance: u32, offsets: &[usize]) -> Vec<u8> {
+/// Writes an `.eh_frame_hdr` that will be at `address`, for FDEs at these offsets in `section`.
+pub fn index(address: u64, section: u64, offsets: &[usize], starts: &[u64]) -> Vec<u8> {
+    let relative = |to: u64| to.wrapping_sub(address) as u32;
     let entries = offsets
         .iter()
-        .flat_map(|&offset| [0, distance + offset as u32]);
-    let words = [0x3b03_1b01, distance - 4, offsets.len() as u32]
+        .zip(starts)
+        .flat_map(|(&offset, &start)| [relative(start), relative(section + offset as u64)]);
+    let words = [0x3b03_1b01, relative(section) - 4, offsets.len() as u32]
         .into_iter()
         .chain(entries);
     words.flat_map(u32::to_le_bytes).collect()

@@ -8,6 +8,7 @@ use sframe_unwind::arch::Arch;
 pub const TEXT: u64 = 0x10_0000;
 pub const TEXT_SIZE: u64 = 0x1000;
 pub const SFRAME: u64 = 0x80_0000;
+const EH_FRAME_INDEX: u64 = 0x88_0000;
 pub const EH_FRAME: u64 = 0x90_0000;
 
 pub const PT_LOAD: u32 = 1;
@@ -68,21 +69,16 @@ impl Elf {
         self.sframe_bytes(&section)
     }
 
-    pub fn eh_frame_bytes(self, section: &[u8], offsets: &[usize]) -> Self {
-        const DISTANCE: u32 = 0x8_0000;
-        let index = cfi::index(DISTANCE, offsets);
-        self.segment(
-            PT_GNU_EH_FRAME,
-            READ,
-            EH_FRAME - u64::from(DISTANCE),
-            &index,
-        )
-        .segment(PT_LOAD, READ, EH_FRAME, section)
+    pub fn eh_frame_bytes(self, section: &[u8], offsets: &[usize], starts: &[u64]) -> Self {
+        let index = cfi::index(EH_FRAME_INDEX, EH_FRAME, offsets, starts);
+        self.segment(PT_GNU_EH_FRAME, READ, EH_FRAME_INDEX, &index)
+            .segment(PT_LOAD, READ, EH_FRAME, section)
     }
 
     pub fn eh_frame(self, fdes: &[cfi::Fde]) -> Self {
         let (section, offsets) = cfi::encode(self.arch, EH_FRAME, fdes);
-        self.eh_frame_bytes(&section, &offsets)
+        let starts: Vec<u64> = fdes.iter().map(|fde| fde.start).collect();
+        self.eh_frame_bytes(&section, &offsets, &starts)
     }
 
     pub fn bytes(&self) -> Vec<u8> {

@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+
+//! Large files, built piece by piece.
+
+use crate::support::cfi::Fde;
+use crate::support::elf::{Elf, TEXT};
+use crate::support::{root_file, section, table};
+use fastrand::Rng;
+use sframe_unwind::arch::Arch::X86_64;
+use sframe_unwind::elf::Layout;
+use sframe_unwind::stack::Sources;
+use sframe_unwind::storage::Heap;
+use sframe_unwind::table::{Pieces, Table};
+use std::ops::Range;
+
+const TEXT_SIZE: u64 = 0x14_0000;
+
+/// A program of many small functions, and one that covers a whole piece.
+fn large_program() -> Vec<u8> {
+    let mut rng = Rng::with_seed(7);
+    let (mut fdes, mut start) = (Vec::new(), TEXT);
+    while start < TEXT + TEXT_SIZE - 100 {
+        let size = if fdes.len() == 9000 {
+            0x9_0000
+        } else {
+            rng.u32(..70)
+        };
+        let mut instructions = vec![0; rng.choice([0, 0, 0, 0, 0, 0, 0, 200]).unwrap()];
+        instructions.extend([0x44, 0x0e, rng.u8(2..16) * 8]);
+        fdes.push(Fde::new(start, size, &instructions));
+        start += u64::from(size) + rng.u64(..3);
+    }
+    let mut elf = Elf::new(X86_64, &vec![0; TEXT_SIZE as usize]).eh_frame(&fdes);
+    (elf.fixed, elf.entry) = (true, fdes[12_000].start);
+    elf.bytes()
+}
+
+fn check_pieces(mut file: &[u8], text: Range<u64>, stride: usize) -> usize {
+    const BIAS: u64 = 0x7f00_0000_0000;
+    let whole = table(file, Sources::ALL);
+    let layout = Layout::read(&mut file).unwrap();
+    let pieces = Pieces::new(&layout, Sources::ALL);
+    let mut next = text.start;
+    for piece in pieces.find(text.start)..=pieces.find(text.end - 1) {
+        let part = Table::<Heap>::build_piece(&mut file, &layout, Sources::ALL, piece).unwrap();
+        assert_eq!(part.stats().first_fault, None);
+        let mapped = pieces.clip(piece, BIAS, BIAS + text.start..BIAS + text.end);
+        assert_eq!(mapped.start - BIAS, next);
+        for address in (next..mapped.end - BIAS).step_by(stride) {
+            assert_eq!(pieces.find(address), piece);
+            assert_eq!(
+                part.view().lookup(address),
+                whole.view().lookup(address),
+                "{address:#x}"
+            );
+        }
+        next = mapped.end - BIAS;
+    }
+    assert_eq!(next, text.end);
+    pieces.count()
+}
+
+#[test]
+fn pieces_tile_the_text_and_equal_the_whole_table() {
+    assert_eq!(
+        check_pieces(&large_program(), TEXT - 10..TEXT + TEXT_SIZE + 10, 1),
+        6
+    );
+    let small = Elf::new(X86_64, &[]).eh_frame(&[Fde::new(TEXT, 8, &[])]);
+    assert_eq!(check_pieces(&small.bytes(), TEXT..TEXT + 16, 1), 1);
+}
+
+#[test]
+fn a_damaged_index_causes_no_panic() {
+    let good = large_program();
+    let index = good
+        .windows(4)
+        .position(|window| window == [1, 0x1b, 3, 0x3b])
+        .unwrap();
+    let mut faults = 0;
+    for seed in 0..40 {
+        let (mut rng, mut bytes) = (Rng::with_seed(seed), good.clone());
+        bytes[index + rng.usize(..40)] = rng.u8(..);
+        (0..2000).for_each(|_| bytes[rng.usize(index + 12..good.len())] = rng.u8(..));
+        let layout = Layout::read(&mut &*bytes).unwrap();
+        match Table::<Heap>::build_piece(&mut &*bytes, &layout, Sources::ALL, rng.usize(..7)) {
+            Ok(table) => faults += usize::from(table.stats().first_fault.is_some()),
+            Err(error) => assert!(error.is_limit(), "seed {seed}"),
+        }
+    }
+    assert!(faults > 10);
+}
+
+#[test]
+#[ignore = "needs the toolchain root"]
+fn libllvm_fits_whole_and_in_pieces() {
+    let file = root_file("usr/lib/x86_64-linux-gnu/libLLVM-19.so");
+    let (start, text) = section(&file, ".text");
+    assert!(check_pieces(&file, start..start + text.len() as u64, 61) > 100);
+}
