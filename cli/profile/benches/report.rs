@@ -6,12 +6,12 @@
 mod support;
 
 use std::process::{Command, Stdio};
-use std::time::Instant;
+
 use std::{env, fs};
 
 use clap::Parser;
 use sframe_unwind_profile::recording::side_band;
-use support::{Report, Sample, Scene, PERIOD, PID};
+use support::{Program, Report, Sample, Scene, PERIOD, PID};
 
 const FUNCTIONS: u64 = 5000;
 const PROCESSES: u64 = 16;
@@ -33,16 +33,16 @@ fn main() {
     for samples in [100_000, 1_000_000] {
         let scene = recording(samples);
         let file = scene.path("perf.data");
-        let start = Instant::now();
+        let start = childrens_time();
         let peak = support::run(
             Command::new(env::current_exe().unwrap())
                 .args(["report", "--format", "folded", "-o", "/dev/null", "-i"])
                 .arg(&file)
                 .env_remove("DEBUGINFOD_URLS"),
         );
-        let ours = start.elapsed().as_secs_f64();
+        let ours = childrens_time() - start;
 
-        let start = Instant::now();
+        let start = childrens_time();
         support::run(
             Command::new(env::var_os("PERF").unwrap_or("perf".into()))
                 .args(["script", "--no-inline", "-i"])
@@ -50,21 +50,37 @@ fn main() {
                 .env_remove("DEBUGINFOD_URLS")
                 .stdout(Stdio::null()),
         );
-        let theirs = start.elapsed().as_secs_f64();
+        let theirs = childrens_time() - start;
         let size = fs::metadata(&file).unwrap().len() / 1_000_000;
         let peak = peak.parse::<u64>().unwrap() * 1024 / 1_000_000;
         println!("| {samples} | {size} MB | {ours:.2} s | {peak} MB | {theirs:.2} s |");
     }
 }
 
+/// Returns the CPU seconds of all children so far. Both programs have one thread, and this measure
+/// suffers less than the clock from other work on the machine.
+fn childrens_time() -> f64 {
+    const TICKS_A_SECOND: f64 = 100.0;
+    let stat = fs::read_to_string("/proc/self/stat").unwrap();
+    let fields = stat.rsplit(')').next().unwrap().split_whitespace();
+    fields
+        .skip(13)
+        .take(2)
+        .map(|ticks| ticks.parse::<f64>().unwrap())
+        .sum::<f64>()
+        / TICKS_A_SECOND
+}
+
 /// Returns the worst case for a report that sums up stacks: 16 to 48 frames, and no two alike.
 fn recording(samples: u64) -> Scene {
     let mut scene = Scene::new();
-    let names: Vec<_> = (0..FUNCTIONS)
-        .map(|number| format!("function_number_{number}"))
-        .collect();
-    let program = scene.program(&names);
-    let first = program.start(&names[0]);
+    let function = |number| {
+        let name = format!("function_number_{number}");
+        format!("asm(\".text; .type {name}, %function; {name}: .zero 16; .size {name}, 16\");\n")
+    };
+    let source: String = (0..FUNCTIONS).map(function).collect();
+    let program = Program::compile(scene.path("app.so"), &source, &[]);
+    let first = program.start("function_number_0");
     for pid in (PID..).take(PROCESSES as usize) {
         scene.side_band(&side_band::comm(pid, pid, b"app", 0));
         scene.map(&program, pid, 0);

@@ -97,6 +97,7 @@ pub fn parse(name: &str, rate: Option<Rate>) -> Result<Event> {
         name: name.to_owned(),
         event: abi,
         off_cpu: false,
+        arguments: Vec::new(),
     })
 }
 
@@ -128,6 +129,7 @@ pub fn off_cpu() -> Event {
         name: "off-cpu".to_owned(),
         event: abi,
         off_cpu: true,
+        arguments: Vec::new(),
     }
 }
 

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Argument;
 use crate::symbols::Saved;
 
 /// The version of the format that this release writes, and the newest that it reads.
@@ -41,6 +42,8 @@ pub(crate) struct EventInfo {
     pub off_cpu: bool,
     /// A sample's period is in nanoseconds.
     pub clock: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub arguments: Vec<Argument>,
 }
 
 /// What is known after the last record.

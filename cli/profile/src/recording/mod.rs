@@ -2,6 +2,7 @@
 //!
 //! `docs/recording-format.md` describes the bytes.
 
+mod arguments;
 mod hits;
 mod layout;
 mod order;
@@ -13,6 +14,8 @@ pub mod side_band;
 mod tasks;
 mod writer;
 
+pub(crate) use arguments::Value;
+pub use arguments::{Argument, ArgumentKind};
 pub use hits::{Fault, Summary};
 pub(crate) use layout::EventInfo;
 pub(crate) use reader::Recording;

@@ -11,6 +11,8 @@ const ATTR_SIZE: usize = 128;
 /// An attribute, with the offset and size of its identifiers.
 const ENTRY_SIZE: u64 = ATTR_SIZE as u64 + 16;
 
+pub(super) const TYPE_SOFTWARE: u32 = 1;
+const SOFTWARE_DUMMY: u64 = 9;
 const TYPE_TRACEPOINT: u32 = 2;
 const TYPE_RAW: u32 = 4;
 
@@ -55,11 +57,10 @@ pub(super) fn head(events: &[Event], preamble: &[u8]) -> Vec<u8> {
 
 fn attr(event: &abi::Event) -> [u8; ATTR_SIZE] {
     // perf opens no file with a tracepoint but without tracing data, which would in any case not
-    // describe our samples' raw bytes.
-    let kind = if event.kind == TYPE_TRACEPOINT {
-        TYPE_RAW
-    } else {
-        event.kind
+    // describe our samples' raw bytes. And it hides the dummy event that a probe's samples belong to.
+    let kind = match (event.kind, event.config) {
+        (TYPE_TRACEPOINT, _) | (TYPE_SOFTWARE, SOFTWARE_DUMMY) => TYPE_RAW,
+        (kind, _) => kind,
     };
     let mut bits: u64 = 1 << SAMPLE_ID_ALL | 1 << USE_CLOCKID | 1 << DEFER_CALLCHAIN;
     for (flag, bit) in [

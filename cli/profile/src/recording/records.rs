@@ -81,6 +81,8 @@ pub(super) struct RawSample<'a> {
     /// Stands for the user stack, which then comes later.
     pub cookie: Option<u64>,
     pub user: UserStack<'a>,
+    /// The raw data that follow the notes.
+    pub values: &'a [u8],
 }
 
 pub(super) enum Record<'a> {
@@ -170,11 +172,13 @@ fn sample(record: &[u8]) -> Option<RawSample<'_>> {
         }
         _ => return None,
     };
+    let notes = (size_of::<u32>() + 1 + user.len()).next_multiple_of(8);
     Some(RawSample {
         head,
         kernel,
         cookie,
         user,
+        values: raw.get(notes..)?,
     })
 }
 

@@ -12,7 +12,7 @@ use zerocopy::little_endian::U64;
 use super::reader::{damaged, Recording};
 use super::records::{self, RawSample, Record, UserStack};
 use super::tasks::{Space, Task, Tasks};
-use super::EventInfo;
+use super::{arguments, Argument, EventInfo, Value};
 use crate::symbols::Objects;
 
 /// A sample with all that belongs to it.
@@ -30,6 +30,15 @@ pub(crate) struct Sample<'a> {
     /// The mappings at the time of the sample.
     pub space: &'a Space,
     pub objects: &'a Objects,
+    /// What a probe was asked for, and the bytes that it fetched.
+    probed: (&'a [Argument], &'a [u8]),
+}
+
+impl Sample<'_> {
+    /// Returns the names and the values of a probe's arguments.
+    pub fn arguments(&self) -> impl Iterator<Item = (&str, Value<'_>)> {
+        arguments::values(self.probed.0, self.probed.1)
+    }
 }
 
 /// Receives the samples of a recording.
@@ -158,6 +167,7 @@ impl<V: Visitor> Replay<'_, V> {
             kernel,
             cookie,
             user,
+            values,
         } = sample;
         let task = self.tasks.get(head.pid, head.tid);
         let off_cpu = self.events[event].off_cpu;
@@ -171,6 +181,7 @@ impl<V: Visitor> Replay<'_, V> {
                 kernel,
                 user: *user,
                 space: &task.space,
+                probed: (&self.events[event].arguments, values),
                 objects: &self.tasks.objects,
             });
         }
@@ -265,6 +276,7 @@ impl<V: Visitor> Replay<'_, V> {
             kernel: &held.kernel,
             user,
             space: &held.task.space,
+            probed: (&[], &[]),
             objects: &self.tasks.objects,
         })
     }

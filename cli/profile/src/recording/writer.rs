@@ -12,10 +12,9 @@ use zerocopy::IntoBytes;
 use super::layout::{self, Description, EventInfo, Trailer};
 use super::records::{self, Record};
 use super::side_band::FileId;
-use super::{hits, perf_header, Recording, Summary};
+use super::{hits, perf_header, Argument, Recording, Summary};
 use crate::symbols::{boot_id, Capture};
 
-const TYPE_SOFTWARE: u32 = 1;
 const CPU_CLOCK: u64 = 0;
 const TASK_CLOCK: u64 = 1;
 
@@ -28,6 +27,8 @@ pub struct Event {
     pub event: abi::Event,
     /// Its samples mark a thread leaving the CPU, and last until the thread runs again.
     pub off_cpu: bool,
+    /// A probe's values. Those that are available are in the order of its fetches.
+    pub arguments: Vec<Argument>,
 }
 
 /// A recording that is being made.
@@ -216,7 +217,8 @@ impl Event {
             name: self.name.clone(),
             id: self.event.id,
             off_cpu: self.off_cpu,
-            clock: self.event.kind == TYPE_SOFTWARE
+            arguments: self.arguments.clone(),
+            clock: self.event.kind == perf_header::TYPE_SOFTWARE
                 && matches!(self.event.config, CPU_CLOCK | TASK_CLOCK),
         }
     }

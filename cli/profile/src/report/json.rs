@@ -6,7 +6,8 @@ use anyhow::Result;
 
 use super::frames::Frame;
 use super::samples::Samples;
-use crate::escape::is_active;
+use crate::escape::{decode, is_active};
+use crate::recording::Value;
 use crate::symbols::Scope;
 
 pub(super) fn write(samples: &mut Samples, out: &mut impl Write) -> Result<()> {
@@ -59,9 +60,27 @@ pub(super) fn write(samples: &mut Samples, out: &mut impl Write) -> Result<()> {
                 None => out.write_all(br#","source":null}"#)?,
             }
         }
-        out.write_all(b"]}\n")
+        out.write_all(b"]")?;
+        let arguments = sample
+            .arguments()
+            .map(|(name, value)| format!("{}:{}", string(Some(name)), argument(&value)));
+        match &arguments.collect::<Vec<_>>()[..] {
+            [] => out.write_all(b"}\n"),
+            arguments => writeln!(out, r#","args":{{{}}}}}"#, arguments.join(",")),
+        }
     })?;
     Ok(())
+}
+
+fn argument(value: &Value) -> String {
+    match *value {
+        Value::Signed(number) => number.to_string(),
+        Value::Unsigned(number) => number.to_string(),
+        Value::Bool(truth) => truth.to_string(),
+        Value::Pointer(address) => format!(r#""{address:#x}""#),
+        Value::String(bytes) => string(Some(&decode(bytes))),
+        Value::Unreadable | Value::Unavailable => "null".into(),
+    }
 }
 
 fn frame_members(frame: &Frame) -> String {

@@ -13,6 +13,7 @@ mod stacks;
 mod svg;
 mod text;
 mod tree;
+mod values;
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 
@@ -70,7 +71,7 @@ pub fn run(args: Args) -> Result<()> {
 /// Returns the indices of the events to report.
 fn choose_events(args: &Args, events: &[EventInfo]) -> Result<Vec<usize>> {
     let names: Vec<_> = events.iter().map(|event| printable(&event.name)).collect();
-    let off_cpu = events.iter().position(|event| event.off_cpu);
+
     if let Some(wanted) = &args.event {
         let exact = events.iter().position(|event| event.name == *wanted);
         let unmodified = |event: &EventInfo| {
@@ -79,9 +80,7 @@ fn choose_events(args: &Args, events: &[EventInfo]) -> Result<Vec<usize>> {
                 .rsplit_once(':')
                 .is_some_and(|(name, _)| name == wanted)
         };
-        let found = exact
-            .or(off_cpu.filter(|_| wanted == "off-cpu"))
-            .or_else(|| events.iter().position(unmodified));
+        let found = exact.or_else(|| events.iter().position(unmodified));
         let missing = || anyhow!("has no event `{wanted}`; choose from {}", names.join(", "));
         return found
             .map(|index| vec![index])
@@ -90,7 +89,7 @@ fn choose_events(args: &Args, events: &[EventInfo]) -> Result<Vec<usize>> {
     if events.len() == 1 || matches!(args.format, Format::Text | Format::Json) {
         return Ok((0..events.len()).collect());
     }
-    let index = off_cpu.unwrap_or(0);
+    let index = events.iter().position(|event| event.off_cpu).unwrap_or(0);
     eprintln!(
         "sframe: showing {}; --event chooses from {}",
         names[index],

@@ -12,6 +12,7 @@ use super::labels::{Detail, Label, Labels};
 use super::samples::Samples;
 use super::stacks::{Stacks, Total};
 use super::tree::{self, Row};
+use super::values::Values;
 use crate::printable;
 use crate::recording::EventInfo;
 
@@ -22,6 +23,7 @@ const HOT: f64 = 5.0;
 #[derive(Default)]
 struct Section {
     stacks: Stacks,
+    values: Values,
     total: Total,
     with_user_stack: u64,
     complete: u64,
@@ -42,6 +44,7 @@ pub(super) fn write(samples: &mut Samples, at_terminal: bool, out: &mut impl Wri
         let section = &mut sections[sample.event];
         labels.path(sample, stack, frames, &mut path);
         section.stacks.add(&path, sample.weight);
+        section.values.add(sample);
         section.total.add(sample.weight);
         section.with_user_stack += u64::from(sample.user.end != End::NoUserStack);
         section.complete += u64::from(sample.user.end == End::Complete);
@@ -62,6 +65,8 @@ pub(super) fn write(samples: &mut Samples, at_terminal: bool, out: &mut impl Wri
             &heading(&samples.recording.description.events[event], &section),
         )?;
         writeln!(page.out)?;
+
+        section.values.write(page.out)?;
 
         let whole = section.total.weight as f64;
         let least = ((whole * args.threshold / 100.0).ceil() as u64).max(1);
@@ -93,7 +98,7 @@ fn heading(event: &EventInfo, section: &Section) -> String {
         heading += &format!(", {seconds:.3} s off the CPU");
     } else if event.clock {
         heading += &format!(", {seconds:.3} s on the CPU");
-    } else {
+    } else if weight != samples {
         heading += &format!(", {weight} events");
     }
     // Rounded down, so that 100% means all.

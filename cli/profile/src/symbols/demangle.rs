@@ -8,7 +8,7 @@ use cpp_demangle::{DemangleOptions, Symbol};
 const MAX_LENGTH: usize = 1 << 14;
 
 /// Returns a function's name as its source has it, without parameters and without Rust's hash.
-pub(super) fn demangle(name: &str) -> String {
+pub fn demangle(name: &str) -> String {
     if let Some(target) = name.strip_suffix("@plt") {
         return demangled(target).map_or_else(|| name.into(), |target| target + "@plt");
     }

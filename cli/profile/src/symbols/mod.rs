@@ -28,6 +28,7 @@ use sframe_unwind::stack::Source;
 pub(crate) use self::capture::Capture;
 use self::capture::Captured;
 pub(crate) use self::debuginfod::Debuginfod;
+pub use self::demangle::demangle;
 use self::dwarf::Dwarf;
 pub(crate) use self::dwarf::Scope;
 use self::elf::{Elf, Facts};
@@ -150,7 +151,7 @@ impl Symbols {
             _ => (&*name, None),
         };
         Some(Symbol {
-            name: demangle::demangle(name),
+            name: demangle(name),
             offset: address - range.start,
             module,
         })

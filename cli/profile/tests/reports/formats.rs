@@ -3,8 +3,9 @@
 use std::io::Read;
 
 use serde_json::{json, Value};
+use sframe_unwind::abi::{self, Fetch};
 use sframe_unwind::stack::{End, Source};
-use sframe_unwind_profile::recording::side_band;
+use sframe_unwind_profile::recording::{side_band, Argument, ArgumentKind as Kind, Event};
 
 use crate::support::{Sample, Scene, KERNEL_ADDRESS, PERIOD, PID};
 
@@ -182,6 +183,61 @@ fn json_has_the_documented_keys() {
         ],
     });
     assert_eq!(scene.json(&[]), [expected]);
+}
+
+#[test]
+fn probe_values_keep_their_width_and_sign() {
+    let word = |value: u64| [8, value].map(u64::to_le_bytes).concat();
+    let cases = [
+        ("par", Kind::Signed(4), word(0xdead_beef_ffff_fffe)),
+        ("gone", Kind::Unavailable, Vec::new()),
+        (
+            "text",
+            Kind::String,
+            b"\x03\0\0\0\0\0\0\0a\"\n\0\0\0\0\0".into(),
+        ),
+        ("wild", Kind::String, Fetch::UNREADABLE.to_le_bytes().into()),
+        ("byte", Kind::Unsigned(1), word(0x12ff)),
+        ("size", Kind::Unsigned(8), word(u64::MAX)),
+        ("flag", Kind::Bool, word(0x100)),
+        ("at", Kind::Pointer, word(0x7f00)),
+    ];
+    let arguments = cases
+        .iter()
+        .map(|&(name, kind, _)| Argument {
+            name: name.into(),
+            kind,
+        })
+        .collect();
+    let event = abi::Event {
+        id: 9,
+        ..abi::Event::default()
+    };
+    let mut scene = Scene::of(vec![Event {
+        name: "app:f".into(),
+        event,
+        off_cpu: false,
+        arguments,
+    }]);
+    let stack = scene.program(&["f"]).stack(&["f"]);
+    let values: Vec<_> = cases.into_iter().flat_map(|(.., bytes)| bytes).collect();
+    // The values follow notes of every length.
+    for depth in 1..=9 {
+        scene.add(&Sample {
+            event: 9,
+            values: values.clone(),
+            ..Sample::at(1, stack.repeat(depth))
+        });
+    }
+    scene.finish(2);
+
+    let expected = json!({
+        "par": -2, "gone": null, "text": "a\"\n", "wild": null,
+        "byte": 255, "size": u64::MAX, "flag": false, "at": "0x7f00",
+    });
+    assert_eq!(scene.json(&[])[8]["args"], expected);
+    let row = r#"      9  par=-2 gone=<not available> text="a\"\n" wild=<unreadable> byte=255 size=18446744073709551615 flag=false at=0x7f00"#;
+    assert_eq!(scene.report(&[]).lines().nth(3), Some(row));
 }
 
 #[test]

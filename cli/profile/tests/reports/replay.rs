@@ -203,7 +203,7 @@ fn time_off_the_cpu_runs_to_the_switch_in_or_to_the_end() {
         .unwrap_err()
         .to_string();
     assert!(
-        error.ends_with("has no event `cycles`; choose from cpu-clock, context-switches"),
+        error.ends_with("has no event `cycles`; choose from cpu-clock, off-cpu"),
         "{error}"
     );
 }

@@ -180,6 +180,8 @@ pub struct Sample {
     /// Those of the innermost frames. The rest have `.sframe`.
     pub sources: Vec<Source>,
     pub end: End,
+    /// What a probe fetched.
+    pub values: Vec<u8>,
 }
 
 impl Sample {
@@ -194,6 +196,7 @@ impl Sample {
             user,
             sources: Vec::new(),
             end: End::Complete,
+            values: Vec::new(),
         }
     }
 
@@ -270,6 +273,7 @@ impl Sample {
         notes.extend(self.sources.iter().map(|&source| source as u8));
         notes.resize(1 + self.user.len(), Source::SFrame as u8);
         notes.resize((notes.len() + 4).next_multiple_of(8) - 4, 0);
+        notes.extend(&self.values);
         [(notes.len() as u32).as_bytes(), &notes].concat()
     }
 }
@@ -308,7 +312,7 @@ impl Scene {
             let (name, config, period) = if id == CLOCK {
                 ("cpu-clock", 0, PERIOD)
             } else {
-                ("context-switches", 3, 1)
+                ("off-cpu", 3, 1)
             };
             let event = abi::Event {
                 id,
@@ -321,11 +325,16 @@ impl Scene {
                 name: name.into(),
                 event,
                 off_cpu: id == OFF_CPU,
+                arguments: Vec::new(),
             }
         };
+        Scene::of(ids.iter().map(event).collect())
+    }
+
+    pub fn of(events: Vec<Event>) -> Scene {
         let folder = tempfile::tempdir().unwrap();
         let file = File::create_new(folder.path().join("perf.data")).unwrap();
-        let writer = Writer::create(file, ids.iter().map(event).collect()).unwrap();
+        let writer = Writer::create(file, events).unwrap();
         let mut scene = Scene {
             folder,
             writer: Some(writer),
