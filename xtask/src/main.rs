@@ -1,10 +1,10 @@
 //! The workbench: `cargo xtask VERB`. See `docs/workbench.md`.
 
 #![forbid(unsafe_code)]
-#![allow(dead_code)]
 
 mod arch;
 mod build;
+mod checks;
 mod guest;
 mod kernel;
 mod ktap;
@@ -36,18 +36,27 @@ struct Cli {
 
 #[derive(clap::Subcommand)]
 enum Verb {
+    /// Profile Lua in a guest, beside what frame pointers alone recover
+    Demo(verbs::demo::Demo),
+    /// Run every check
+    Test(verbs::test::Test),
     /// Run the guest tests
     QemuTest(verbs::qemu_test::QemuTest),
     /// Run a command or a shell in a guest, with the module loaded
     Run(verbs::run::Run),
     /// Run a command in the toolchain root, in the current folder
     Exec(verbs::exec::Exec),
+    /// Measure what a sample costs, beside stock perf
+    Bench(verbs::bench::Bench),
 }
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
     step::set_verbose(cli.verbose);
     let result = Root::get(cli.yes).and_then(|root| match cli.verb {
+        Verb::Demo(verb) => verb.run(&root),
+        Verb::Test(verb) => verb.run(&root, cli.yes),
+        Verb::Bench(verb) => verb.run(&root),
         Verb::QemuTest(verb) => verb.run(&root),
         Verb::Run(verb) => verb.run(&root),
         Verb::Exec(verb) => verb.run(&root),

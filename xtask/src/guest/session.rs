@@ -75,6 +75,16 @@ pub fn run(root: &Root, image: &Image, job: &Job, stdout: &mut dyn Write) -> Res
     })
 }
 
+/// Like [`run`], for a command that must succeed. Returns its standard output.
+pub fn output(root: &Root, image: &Image, job: &Job) -> Result<String> {
+    let mut output = Vec::new();
+    let finished = run(root, image, job, &mut output)?;
+    match finished.status {
+        0 => Ok(String::from_utf8_lossy(&output).into_owned()),
+        status => Err(finished.failure(format!("the guest's command exited with {status}"))),
+    }
+}
+
 /// Reads the guest's messages until the last, the end of QEMU, or the deadline.
 fn converse(
     socket: UnixStream,

@@ -20,10 +20,17 @@ pub const BUBBLEWRAP: Package = Package {
     is_present: || on_path("bwrap"),
 };
 
-pub const CHROMIUM: Package = Package {
-    name: "chromium",
-    is_present: || on_path("chromium"),
-};
+/// What the native tests run on the host.
+pub const TEST_TOOLS: [Package; 2] = [
+    Package {
+        name: "chromium",
+        is_present: || on_path("chromium"),
+    },
+    Package {
+        name: "curl",
+        is_present: || on_path("curl"),
+    },
+];
 
 /// What it takes to make the toolchain root.
 pub const BOOTSTRAP: [Package; 4] = [

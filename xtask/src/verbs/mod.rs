@@ -1,28 +1,53 @@
 //! One file for each verb. Each returns the exit code of xtask.
 
+pub mod bench;
+pub mod demo;
 pub mod exec;
 pub mod qemu_test;
 pub mod run;
+pub mod test;
 
-use anyhow::Result;
+use std::path::{Path, PathBuf};
+
+use anyhow::{ensure, Result};
 
 use crate::arch::Arch;
 use crate::guest::image::{Image, Parts};
+use crate::kernel::tree::Tree;
 use crate::kernel::Kernel;
 use crate::setup::root::Root;
 
 /// The options that choose what boots.
 #[derive(Default, clap::Args)]
 pub struct Target {
-    /// The guest's architecture
+    /// The guest's architecture [default: both for qemu-test and bench, else the host's]
     #[arg(long)]
     arch: Option<Arch>,
+    /// `stock`, or the path of a kernel build tree [default: stock]
+    #[arg(long)]
+    kernel: Option<PathBuf>,
 }
 
 impl Target {
+    fn tree(&self) -> Option<&Path> {
+        self.kernel
+            .as_deref()
+            .filter(|path| path.as_os_str() != "stock")
+    }
+
     /// The architectures that the options name, or else `default`.
     fn arches(&self, default: &[Arch]) -> Result<Vec<Arch>> {
-        Ok(self.arch.map_or(default.to_vec(), |arch| vec![arch]))
+        let of_tree = self.tree().map(Tree::arch_of).transpose()?;
+        if let (Some(asked), Some(built)) = (self.arch, of_tree) {
+            ensure!(
+                asked == built,
+                "--arch is {asked}, but the kernel tree is for {built}"
+            );
+        }
+        Ok(self
+            .arch
+            .or(of_tree)
+            .map_or(default.to_vec(), |arch| vec![arch]))
     }
 
     fn one_arch(&self) -> Result<Arch> {
@@ -30,6 +55,10 @@ impl Target {
     }
 
     fn image(&self, root: &Root, arch: Arch, parts: Parts) -> Result<Image> {
-        Image::build(root, arch, || Kernel::stock(root, arch), parts)
+        // What is wrong with a tree is said before anything is built.
+        match self.tree().map(|dir| Tree::open(root, dir)).transpose()? {
+            Some(tree) => Image::build(root, arch, || Ok(Kernel::Tree(tree)), parts),
+            None => Image::build(root, arch, || Kernel::stock(root, arch), parts),
+        }
     }
 }

@@ -1,10 +1,14 @@
 //! The kernel that a guest boots, and how to build a module for it.
 
+mod compilers;
+pub mod tree;
+
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use xshell::{Cmd, Shell};
 
+use self::tree::Tree;
 use crate::arch::Arch;
 use crate::setup::root::{Root, CHECKOUT};
 use crate::setup::stock::Stock;
@@ -12,6 +16,7 @@ use crate::step;
 
 pub enum Kernel {
     Stock(Stock),
+    Tree(Tree),
 }
 
 impl Kernel {
@@ -22,6 +27,7 @@ impl Kernel {
     pub fn image(&self) -> PathBuf {
         match self {
             Kernel::Stock(stock) => stock.image(),
+            Kernel::Tree(tree) => tree.image(),
         }
     }
 
@@ -29,10 +35,11 @@ impl Kernel {
     pub fn name(&self) -> String {
         match self {
             Kernel::Stock(stock) => stock.name(),
+            Kernel::Tree(tree) => tree.name(),
         }
     }
 
-    /// `make` in the checkout's folder `dir`, with this kernel's compilers, `KDIR`, and the
+    /// `make` in the checkout's folder `dir`, with this kernel's compilers and `KDIR`, and the
     /// checkout's folder `out` as `MO`.
     pub fn make<'a>(&self, root: &'a Root, sh: &'a Shell, dir: &str, out: &Path) -> Cmd<'a> {
         let (make, checkout) = match self {
@@ -43,6 +50,7 @@ impl Kernel {
                     Path::new(CHECKOUT),
                 )
             }
+            Kernel::Tree(tree) => (tree.make(root, sh), crate::checkout()),
         };
         make.args([&step::make_jobs(), "--no-print-directory", "-C"])
             .arg(checkout.join(dir))

@@ -1,0 +1,6 @@
+# SPDX-License-Identifier: GPL-2.0-only
+
+.PHONY: modules
+
+modules:
+	$(MAKE) -C $(KDIR) M=$(CURDIR) $@

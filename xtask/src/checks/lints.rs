@@ -1,0 +1,89 @@
+//! Formatting and lints.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{ensure, Result};
+use xshell::cmd;
+
+use crate::arch::Arch;
+use crate::kernel::Kernel;
+use crate::setup::root::Root;
+use crate::{build, step};
+
+pub fn rustfmt() -> Result<()> {
+    let (sh, cargo) = (build::shell()?, build::host_cargo());
+    step::run("rustfmt", cmd!(sh, "{cargo} fmt --all --check"))?;
+    // Kbuild and `tests/Makefile` compile these, so cargo does not know them.
+    let mut others = [
+        files("module".as_ref())?,
+        files("tests/workloads".as_ref())?,
+    ]
+    .concat();
+    others.retain(|path| path.extension() == Some("rs".as_ref()));
+    step::run(
+        "rustfmt",
+        cmd!(sh, "rustfmt --check --edition 2021 {others...}"),
+    )
+    .map(drop)
+}
+
+pub fn clippy() -> Result<()> {
+    let (sh, cargo) = (build::shell()?, build::host_cargo());
+    let clippy = cmd!(
+        sh,
+        "{cargo} clippy --locked --workspace --all-targets -- --deny warnings"
+    );
+    step::run("clippy", clippy).map(drop)
+}
+
+pub fn module_clippy(root: &Root, arch: Arch) -> Result<()> {
+    let kernel = Kernel::stock(root, arch)?;
+    let _lock = build::lock(arch)?;
+    let (sh, out) = (build::shell()?, build::module_dir(&kernel, "clippy")?);
+    let flags = ["CLIPPY=1", "KRUSTFLAGS=-Dwarnings", "KCFLAGS=-Werror"];
+    step::run(
+        &format!("clippy on the {arch} module"),
+        kernel.make(root, &sh, ".", &out).args(flags),
+    )
+    .map(drop)
+}
+
+pub fn shellcheck(root: &Root) -> Result<()> {
+    let mut scripts = files("".as_ref())?;
+    scripts.retain(|path| is_shell_script(&crate::checkout().join(path)));
+    ensure!(!scripts.is_empty(), "no shell script was found");
+    let sh = build::shell()?;
+    step::run(
+        "shellcheck",
+        root.enter(&sh).command("shellcheck").args(scripts),
+    )
+    .map(drop)
+}
+
+fn is_shell_script(path: &Path) -> bool {
+    let mut start = Vec::new();
+    let _ = File::open(path).and_then(|file| file.take(64).read_to_end(&mut start));
+    let first_line = start
+        .split(|&byte| byte == b'\n')
+        .next()
+        .unwrap_or_default();
+    let shell = first_line.windows(2).any(|pair| pair == b"sh");
+    path.extension() == Some("sh".as_ref()) || first_line.starts_with(b"#!") && shell
+}
+
+/// The source files below the checkout's folder `dir`, relative to the checkout.
+fn files(dir: &Path) -> Result<Vec<PathBuf>> {
+    let mut found = Vec::new();
+    for entry in fs::read_dir(crate::checkout().join(dir))? {
+        let entry = entry?;
+        let path = dir.join(entry.file_name());
+        if !entry.file_type()?.is_dir() {
+            found.push(path);
+        } else if entry.file_name() != "target" && entry.file_name() != ".git" {
+            found.extend(files(&path)?);
+        }
+    }
+    Ok(found)
+}

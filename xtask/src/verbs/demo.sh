@@ -1,0 +1,14 @@
+# shellcheck shell=sh
+# The guest's half of `cargo xtask demo`.
+
+record_lua() {
+	echo "\$ sframe record $* -- lua demo.lua" >&2
+	sframe record "$@" -- /tests/workloads/lua /tests/workloads/demo.lua
+}
+
+record_lua --sources fp -o fp.data
+record_lua -o perf.data
+
+sframe report -i fp.data --threshold 5 -o fp.txt
+sframe report --threshold 5 -o sframe.txt
+sframe report --format svg -o lua.svg
