@@ -15,6 +15,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
+use sframe_unwind_inspect::{check, dump};
 use sframe_unwind_profile::{printable, report};
 
 /// Profiles with complete call stacks, without frame pointers
@@ -28,6 +29,8 @@ enum Command {
     Stack(stack::Args),
     /// Show the module's tables and counters, or a process's executable files
     Status(status::Args),
+    Dump(dump::Args),
+    Check(check::Args),
 }
 
 fn run(command: Command) -> Result<ExitCode> {
@@ -36,6 +39,8 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Report(args) => report::run(args)?,
         Command::Stack(args) => stack::run(args)?,
         Command::Status(args) => status::run(args)?,
+        Command::Dump(args) => dump::run(args)?,
+        Command::Check(args) => return check::run(args),
     }
     Ok(ExitCode::SUCCESS)
 }

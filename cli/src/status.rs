@@ -42,6 +42,14 @@ fn ends(counters: &abi::Counters) -> impl Iterator<Item = (&'static str, u64)> +
         .map(|&end| (end.name(), counters.ends[end as usize]))
 }
 
+fn drop_in(status: &Status) -> &'static str {
+    match status.drop_in {
+        Status::DROP_IN_ON => "on",
+        Status::DROP_IN_OFF => "off",
+        _ => "unavailable",
+    }
+}
+
 fn module_json(status: &Status) -> Value {
     let counters = &status.counters;
     let ends: Map<_, _> = ends(counters)
@@ -60,6 +68,10 @@ fn module_json(status: &Status) -> Value {
         "overruled_functions": status.overruled_functions,
         "recordings": status.recordings,
         "pending": status.pending,
+        "code_ranges": status.code_ranges,
+        "drop_in": drop_in(status),
+        "drop_in_stacks": status.drop_in_stacks,
+        "drop_in_misses": status.drop_in_misses,
         "counters": {
             "samples": counters.samples,
             "lost": counters.lost,
@@ -72,61 +84,71 @@ fn module_json(status: &Status) -> Value {
 }
 
 fn print_module(out: &mut impl Write, status: &Status) -> io::Result<()> {
-    let Status {
-        files,
-        refused_files,
-        evictions,
-        tables,
-        rows,
-        builds,
-        ..
-    } = status;
-    let Status {
-        damaged_functions,
-        overruled_functions,
-        recordings,
-        pending,
-        ..
-    } = status;
-    let abi::Counters {
-        samples,
-        lost,
-        deferred,
-        walks,
-        throttled,
-        ..
-    } = status.counters;
-    writeln!(
-        out,
-        "files       {files} cached, {refused_files} refused, {evictions} evicted"
+    let counters = &status.counters;
+    let mut line = |title: &str, figures: &[(u64, &str)]| {
+        let figures = figures
+            .iter()
+            .map(|(count, what)| format!("{count} {what}"));
+        writeln!(out, "{title:<12}{}", figures.collect::<Vec<_>>().join(", "))
+    };
+    line(
+        "files",
+        &[
+            (status.files, "cached"),
+            (status.refused_files, "refused"),
+            (status.evictions, "evicted"),
+        ],
     )?;
-    writeln!(
-        out,
-        "tables      {tables} with {rows} rows, {builds} built since loading"
+    line(
+        "tables",
+        &[
+            (status.tables, "cached"),
+            (status.builds, "built"),
+            (status.rows, "rows"),
+        ],
     )?;
-    writeln!(
-        out,
-        "functions   {damaged_functions} damaged, {overruled_functions} overruled"
+    line(
+        "functions",
+        &[
+            (status.damaged_functions, "damaged"),
+            (status.overruled_functions, "overruled"),
+        ],
     )?;
+    line("JIT code", &[(status.code_ranges, "ranges")])?;
+    line(
+        "recordings",
+        &[
+            (status.recordings, "running"),
+            (status.pending, "walks pending"),
+        ],
+    )?;
+    line(
+        "samples",
+        &[
+            (counters.samples, "taken"),
+            (counters.lost, "lost"),
+            (counters.throttled, "times throttled"),
+        ],
+    )?;
+    line(
+        "deferred",
+        &[(counters.deferred, "samples"), (counters.walks, "walks")],
+    )?;
+    for (name, count) in ends(counters).filter(|&(_, count)| count != 0) {
+        line("stacks", &[(count, name)])?;
+    }
+    let (state, stacks, misses) = (
+        drop_in(status),
+        status.drop_in_stacks,
+        status.drop_in_misses,
+    );
+    writeln!(out, "drop-in     {state}, {stacks} stacks, {misses} misses")?;
     writeln!(
         out,
         "memory      {} of {}",
         size(status.bytes),
         size(status.byte_limit)
-    )?;
-    writeln!(
-        out,
-        "recordings  {recordings} running, {pending} walks pending"
-    )?;
-    writeln!(
-        out,
-        "samples     {samples} taken, {lost} lost, {throttled} times throttled"
-    )?;
-    writeln!(out, "deferred    {deferred} samples, {walks} walks")?;
-    for (name, count) in ends(&status.counters).filter(|&(_, count)| count != 0) {
-        writeln!(out, "stacks      {count} {name}")?;
-    }
-    Ok(())
+    )
 }
 
 fn size(bytes: u64) -> String {
