@@ -9,7 +9,11 @@ pub(super) fn sort<T: Copy + Ord>(
     items: &mut [T],
     mut checkpoint: impl FnMut() -> Result<(), Interrupted>,
 ) -> Result<(), Interrupted> {
-    if items.is_sorted() {
+    if items
+        .iter()
+        .zip(items.iter().skip(1))
+        .all(|(item, next)| item <= next)
+    {
         return Ok(());
     }
     let mut pause = |step: usize| {
