@@ -278,8 +278,13 @@ pub(super) fn execute<M: Memory>(
             }
             (_, 0b1000 | 0b1001 | 0b0101 | 0b1101) => compute(machine, instruction),
             (_, 0b0100 | 0b0110 | 0b1100 | 0b1110) => load_or_store(machine, instruction),
-            // Floating point and Advanced SIMD.
-            (_, 0b0111 | 0b1111) => Flow::Next,
+            // `addvl` and `addpl` move by an amount that depends on the machine.
+            _ if instruction & 0xffa0_f000 == 0x0420_5000 => {
+                set(machine, bits(instruction, 0, 5), Value::Undefined);
+                Flow::Next
+            }
+            // Floating point, Advanced SIMD and the rest of SVE.
+            (_, 0b0111 | 0b1111 | 0b0010) => Flow::Next,
             _ => Flow::Stuck,
         },
     })

@@ -155,11 +155,27 @@ pub(in super::super) struct Start {
 }
 
 /// Returns the rule at `start`, if a path to a return is found.
-#[inline(never)]
 pub(in super::super) fn scan<M: Memory>(
     arch: Arch,
     code: &mut Instructions<'_, M>,
     start: Start,
+) -> Result<Option<Rule>, End> {
+    let mut budget = start.budget;
+    // Many branches in a row can crowd out the one that leaves a loop. The other order finds it.
+    match search(arch, code, &start, false, &mut budget)? {
+        None => search(arch, code, &start, true, &mut budget),
+        found => Ok(found),
+    }
+}
+
+/// Searches depth first, going on at a branch with its target if `take_branches` is set.
+#[inline(never)]
+fn search<M: Memory>(
+    arch: Arch,
+    code: &mut Instructions<'_, M>,
+    start: &Start,
+    take_branches: bool,
+    budget: &mut u32,
 ) -> Result<Option<Rule>, End> {
     let mut machine = Machine {
         arch,
@@ -177,7 +193,8 @@ pub(in super::super) fn scan<M: Memory>(
     let mut pending = [None; MAX_PENDING];
     let mut top = 0usize;
     let mut visited = Visited::default();
-    for _ in 0..start.budget {
+    while let Some(left) = budget.checked_sub(1) {
+        *budget = left;
         let flow = match arch {
             Arch::X86_64 => x86_64::execute(&mut machine, code, start.fp_on_top)?,
             Arch::Aarch64 => aarch64::execute(&mut machine, code)?,
@@ -189,10 +206,15 @@ pub(in super::super) fn scan<M: Memory>(
                 continue;
             }
             Flow::Branch(target) if visited.insert(arch, machine.pc) => {
+                let other = if take_branches {
+                    core::mem::replace(&mut machine.pc, target)
+                } else {
+                    target
+                };
                 top = top.wrapping_add(1);
                 if let Some(place) = pending.get_mut(top % MAX_PENDING) {
                     *place = Some(Machine {
-                        pc: target,
+                        pc: other,
                         ..machine
                     });
                 }

@@ -49,6 +49,17 @@ impl Registers {
         self.pac_mask = mask;
         self
     }
+
+    /// x30, unless the task may be a new thread that still has its parent's.
+    #[inline]
+    fn live_link_register(&self) -> Option<u64> {
+        (!is_aarch64_clone(self.general[8])).then_some(self.general[30])
+    }
+}
+
+/// Whether x8 holds the number of `clone` or `clone3`.
+const fn is_aarch64_clone(x8: u64) -> bool {
+    matches!(x8, 220 | 435)
 }
 
 /// The memory of the process: its stacks, and for code without rows its instructions.

@@ -11,11 +11,13 @@ use super::{Memory, Text, Trace};
 
 const FROM_SP: u8 = Kind::FromSp as u8;
 const FROM_FP: u8 = Kind::FromFp as u8;
+const LEAF: u8 = Kind::Leaf as u8;
 const OUTERMOST: u8 = Kind::Outermost as u8;
 
 impl<M: Memory> Walker<'_, M> {
     /// Steps through the frames in `text` whose CFA is SP or FP plus a constant and whose return
-    /// address is on the stack. Leaves anything unusual about a frame to [`Self::step`].
+    /// address is on the stack or still in x30.
+    /// Leaves anything unusual about a frame to [`Self::step`].
     #[inline]
     pub(super) fn ordinary_steps(
         &mut self,
@@ -65,6 +67,7 @@ impl<M: Memory> Walker<'_, M> {
         let room = addresses.len().min(sources.len());
         let mut count = 0;
         let memory = &mut *self.memory;
+        let innermost = self.position == Position::Innermost;
         let mut result = Ok(());
         while count < room {
             let rule = rules.line(table, arch, key);
@@ -81,6 +84,17 @@ impl<M: Memory> Walker<'_, M> {
                         Ok(fp) => fp,
                         Err(_) => break,
                     }
+                }
+                (LEAF, ..) if AARCH64 && count == 0 && rule.cfa_offset >= 0 => {
+                    let Some(ra) = self.registers.live_link_register().filter(|_| innermost) else {
+                        break;
+                    };
+                    (count, pc, sp) = (1, ra & address_mask, offset(sp, rule.cfa_offset.into()));
+                    if pc.wrapping_sub(lowest) >= reach {
+                        break;
+                    }
+                    key = pc.wrapping_add(return_address_to_key);
+                    continue;
                 }
                 (OUTERMOST, ..) => {
                     (count, result) = (count.wrapping_add(1), Err(End::Complete));

@@ -9,7 +9,7 @@ use super::super::rule::{Cfa, Rule, Value};
 use super::super::stack::{End, Source, Sources};
 use super::super::table::{Action, Entry, Saves};
 use super::frame::{Position, Stop, Walker};
-use super::{Memory, Text};
+use super::{is_aarch64_clone, Memory, Text};
 
 /// How many instructions a scan may read where the frame pointer is a fair guess too.
 const SHORT_SCAN: u32 = 128;
@@ -108,11 +108,9 @@ impl<M: Memory> Walker<'_, M> {
     /// Whether this is the child in `clone`, before it has branched away from its parent's code.
     #[inline]
     fn is_new_thread(&mut self, text: &Text<'_>) -> Result<bool, Stop> {
-        const CLONE: u64 = 220;
-        const CLONE3: u64 = 435;
         let (arch, pc) = (self.arch(), self.pc);
         Ok(self.has_all_registers()
-            && (arch == Arch::X86_64 || matches!(self.register(8)?, CLONE | CLONE3))
+            && (arch == Arch::X86_64 || is_aarch64_clone(self.register(8)?))
             && self.register(0)? == 0
             && self.instructions(text).follows_clone(arch, pc)?)
     }

@@ -161,6 +161,24 @@ fn a_long_aarch64_leaf_keeps_its_caller() {
         .assert(&[TEXT, CALLER, START], End::Complete);
 }
 
+#[test]
+fn the_exit_of_a_loop_with_many_branches_is_found() {
+    const RET: u32 = 0xd65f_03c0;
+    // 1: cbz x0, 3f; twelve times cbz x1, 2f; 2: b 1b; 3: ret
+    let inner = (1..=12).rev().map(|distance| 0xb400_0001 | distance << 5);
+    let code: Vec<u32> = [0xb400_01c0]
+        .into_iter()
+        .chain(inner)
+        .chain([0x17ff_fff3, RET])
+        .collect();
+    let mut process = process(Aarch64, &words(&code));
+    process
+        .set(31, STACK + CFA)
+        .set(30, CALLER)
+        .walk(TEXT)
+        .assert(&[TEXT, CALLER, START], End::Complete);
+}
+
 /// Real code, whose stack holds at each address that address. Its rows are withheld.
 struct Bare<'a> {
     start: u64,
