@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 
 use object::{
-    Object, ObjectKind, ObjectSection, ObjectSymbol, RelocationKind, RelocationTarget, SectionIndex,
+    elf, Object, ObjectKind, ObjectSection, ObjectSymbol, RelocationFlags, RelocationTarget,
+    SectionIndex,
 };
 
 use super::{Contents, Elf, ElfSection, Refusal};
@@ -60,17 +61,26 @@ impl Addresses {
             let RelocationTarget::Symbol(symbol) = relocation.target() else {
                 continue;
             };
-            let origin = match relocation.kind() {
-                RelocationKind::Absolute => 0,
-                RelocationKind::Relative => address.wrapping_add(offset),
+            let (is_relative, size) = match relocation.flags() {
+                RelocationFlags::Elf { r_type } => match r_type {
+                    elf::R_X86_64_PC32 | elf::R_AARCH64_PREL32 => (true, 4),
+                    elf::R_X86_64_PC64 | elf::R_AARCH64_PREL64 => (true, 8),
+                    elf::R_X86_64_32 | elf::R_AARCH64_ABS32 => (false, 4),
+                    elf::R_X86_64_64 | elf::R_AARCH64_ABS64 => (false, 8),
+                    _ => continue,
+                },
                 _ => continue,
+            };
+            let origin = if is_relative {
+                address.wrapping_add(offset)
+            } else {
+                0
             };
             let symbol = elf.symbol_by_index(symbol)?;
             let value = (symbol.section_index().map_or(0, |index| self.base(index)))
                 .wrapping_add(symbol.address())
                 .wrapping_add_signed(relocation.addend())
                 .wrapping_sub(origin);
-            let size = usize::from(relocation.size() / 8);
             let field = bytes.to_mut().get_mut(offset as usize..);
             field
                 .and_then(|field| field.get_mut(..size))
