@@ -1,0 +1,9 @@
+//! Tests of `sframe dump` and `sframe check`, and gimli as an oracle for the `.eh_frame` reader.
+
+mod check;
+mod damage;
+mod dump;
+mod gimli_oracle;
+mod readelf;
+mod support;
+mod toolchains;
