@@ -13,7 +13,7 @@ use crate::{
     sys::{
         cpu::{self, SECOND},
         file::FileKey,
-        rcu::RcuSlot,
+        rcu::{RcuSets, RcuSlot, WAYS},
     },
 };
 use kernel::{
@@ -23,7 +23,6 @@ use kernel::{
 };
 
 const SET_BITS: u32 = 10;
-const WAYS: usize = 8;
 
 /// A file that changes more often than this within [`CHURN_TIME`] gets no tables for the rest of it.
 const MAX_CHANGES: u32 = 32;
@@ -48,7 +47,7 @@ fn count(counter: &mut u64, amount: u64) {
 
 #[pin_data]
 pub(crate) struct Cache {
-    slots: KVVec<RcuSlot<Object>>,
+    sets: RcuSets<Object>,
     byte_limit: u64,
     /// Held to change a slot, and never during I/O.
     #[pin]
@@ -58,23 +57,12 @@ pub(crate) struct Cache {
 impl Cache {
     /// Context: task, may sleep.
     pub(crate) fn new(byte_limit: u64) -> Result<Arc<Self>> {
-        let mut slots = KVVec::with_capacity(WAYS << SET_BITS, GFP_KERNEL)?;
-        for _ in 0..WAYS << SET_BITS {
-            slots.push(RcuSlot::new(), GFP_KERNEL)?;
-        }
-        let cache = pin_init!(Self {
-            slots,
+        let cache = try_pin_init!(Self {
+            sets: RcuSets::new(SET_BITS)?,
             byte_limit,
             writer <- new_mutex!(Writer::default()),
         });
         Arc::pin_init(cache, GFP_KERNEL)
-    }
-
-    /// Returns the slots for all versions of a file. Context: any.
-    fn set(&self, key: &FileKey) -> &[RcuSlot<Object>] {
-        let set = key.inode.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - SET_BITS);
-        let mut sets = self.slots.chunks_exact(WAYS);
-        sets.nth(set as usize).unwrap_or_default()
     }
 
     /// Context: any.
@@ -84,7 +72,11 @@ impl Cache {
         key: &FileKey,
         rcu: &'a rcu::Guard,
     ) -> Option<&'a Arc<Object>> {
-        let mut objects = self.set(key).iter().filter_map(|slot| slot.get(rcu));
+        let mut objects = self
+            .sets
+            .set(key.inode)
+            .iter()
+            .filter_map(|slot| slot.get(rcu));
         objects.find(|object| object.key == *key)
     }
 
@@ -126,7 +118,7 @@ impl Cache {
     /// that was not used lately. Context: task.
     fn make_way(&self, key: &FileKey, writer: &mut Writer) -> Option<(&RcuSlot<Object>, Churn)> {
         let rcu = rcu::read_lock();
-        let set = self.set(key);
+        let set = self.sets.set(key.inode);
         let now = cpu::now();
         let mut churn = Churn {
             changes: 0,
@@ -183,14 +175,14 @@ impl Cache {
     /// Drops files, the unused first and never `keep`, until the rest fit. Context: task.
     fn trim(&self, keep: &Object, writer: &mut Writer) {
         let rcu = rcu::read_lock();
-        let bytes = self.objects(&rcu).map(|object| object.bytes());
+        let bytes = self.sets.values(&rcu).map(|object| object.bytes());
         let mut bytes = bytes.fold(0, u64::saturating_add);
-        for _ in 0..self.slots.len().saturating_mul(2) {
+        for _ in 0..self.sets.slots().len().saturating_mul(2) {
             if bytes <= self.byte_limit {
                 break;
             }
             writer.hand = writer.hand.wrapping_add(1) % (WAYS << SET_BITS);
-            let Some(slot) = self.slots.get(writer.hand) else {
+            let Some(slot) = self.sets.slots().get(writer.hand) else {
                 break;
             };
             if let Some(old) = slot.get(&rcu) {
@@ -203,11 +195,6 @@ impl Cache {
         }
     }
 
-    /// Context: any.
-    fn objects<'a>(&'a self, rcu: &'a rcu::Guard) -> impl Iterator<Item = &'a Arc<Object>> {
-        self.slots.iter().filter_map(|slot| slot.get(rcu))
-    }
-
     /// Fills in the cache's part of the status. Context: task, may sleep.
     pub(crate) fn describe(&self, status: &mut abi::Status) {
         let writer = self.writer.lock();
@@ -217,7 +204,7 @@ impl Cache {
         status.refused_files = writer.refused_files;
         status.damaged_functions = writer.damaged_functions;
         status.overruled_functions = writer.overruled_functions;
-        for object in self.objects(&rcu::read_lock()) {
+        for object in self.sets.values(&rcu::read_lock()) {
             count(&mut status.files, 1);
             count(&mut status.bytes, object.bytes());
             for stats in object.stats() {

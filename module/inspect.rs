@@ -3,7 +3,6 @@
 //! Looking at another task without stopping or waking it. Context of all: task, may sleep.
 
 use crate::{
-    cache::Cache,
     memory::zeros,
     object::{load_bias, read_layout},
     recording::Recording,
@@ -17,8 +16,9 @@ use crate::{
         mm::Kind,
         task::{self, Phase, UserRegs},
     },
-    walk_now::{self, Walked},
+    walk_now::{self, OnMiss, Walked},
     walk_patient::{Process, Trace},
+    Shared,
 };
 use kernel::{prelude::*, task::Task};
 
@@ -27,14 +27,14 @@ const PATIENCE: u64 = 2 * SECOND;
 
 /// Walks a task that is off the CPU, and runs `meanwhile`. Gives `None` unless it stayed off.
 fn walk_resting<T>(
-    cache: &Cache,
+    shared: &Shared,
     task: &Task,
     sources: Sources,
     trace: &mut Trace,
     meanwhile: impl FnOnce() -> T,
 ) -> Option<T> {
     let before = task::switches(task)?;
-    match Process::of(cache, task) {
+    match Process::of(shared, task) {
         Some(process) => trace.fill(|out| process.walk(sources, out)),
         None => trace.walked = Walked::empty(End::NoUserStack),
     }
@@ -43,12 +43,14 @@ fn walk_resting<T>(
 }
 
 /// Has a running task walk itself, in an interrupt. Tells whether it was running.
-fn walk_running(cache: &Cache, task: &Task, sources: Sources, trace: &mut Trace) -> bool {
+fn walk_running(shared: &Shared, task: &Task, sources: Sources, trace: &mut Trace) -> bool {
     let mut caught = false;
     task::interrupt(task, || {
         caught = true;
         trace.fill(|out| match task::current_phase() {
-            Phase::Running => walk_now::walk(cache, sources, &UserRegs::current(), out),
+            Phase::Running => {
+                walk_now::walk(shared, sources, OnMiss::Stop, &UserRegs::current(), out)
+            }
             _ => Walked::empty(End::NoUserStack),
         });
     });
@@ -56,15 +58,15 @@ fn walk_running(cache: &Cache, task: &Task, sources: Sources, trace: &mut Trace)
 }
 
 /// Returns a task's user stack as it is now.
-pub(crate) fn stack(cache: &Cache, task: &Task, sources: Sources, depth: usize) -> Result<Trace> {
+pub(crate) fn stack(shared: &Shared, task: &Task, sources: Sources, depth: usize) -> Result<Trace> {
     let mut trace = Trace::new(depth)?;
     let mut deadline = cpu::now().saturating_add(PATIENCE);
     let mut missed = None;
     loop {
-        if walk_resting(cache, task, sources, &mut trace, || ()).is_some() {
+        if walk_resting(shared, task, sources, &mut trace, || ()).is_some() {
             return Ok(trace);
         }
-        let caught = walk_running(cache, task, sources, &mut trace);
+        let caught = walk_running(shared, task, sources, &mut trace);
         let walked = trace.walked;
         if caught && !walked.end.needs_sleep() {
             return Ok(trace);
@@ -75,7 +77,7 @@ pub(crate) fn stack(cache: &Cache, task: &Task, sources: Sources, depth: usize) 
             }
             return Ok(trace);
         }
-        if let Some(process) = Process::of(cache, task).filter(|_| caught) {
+        if let Some(process) = Process::of(shared, task).filter(|_| caught) {
             let begun = cpu::now();
             process.catch_up(sources, &walked);
             // The time to build a table is not the task's fault, unless it builds nothing.
@@ -102,19 +104,20 @@ pub(crate) fn sample_blocked(recording: &Recording, blocked: &abi::Blocked) -> R
         let frames = task::kernel_frames(&task, &mut kernel);
         (frames, recording.head(&task, blocked.id, abi::MISC_KERNEL))
     };
-    let (cache, sources) = (&recording.cache, recording.sources);
-    let (frames, mut head) = walk_resting(cache, &task, sources, &mut trace, rest).ok_or(EAGAIN)?;
+    let (shared, sources) = (&recording.shared, recording.sources);
+    let (frames, mut head) =
+        walk_resting(shared, &task, sources, &mut trace, rest).ok_or(EAGAIN)?;
     head.period = 1;
     head.ip = kernel.first().copied().unwrap_or(0);
     kernel.truncate(frames.min(kernel_depth));
-    recording.add_blocked(head, &kernel, &trace);
+    recording.add_sample(head, &kernel, &trace, &[]);
     Ok(())
 }
 
 /// Describes the file that a thread has mapped at an address, and registers nothing.
-pub(crate) fn object(cache: &Cache, tid: i32, address: u64) -> Result<abi::Object> {
+pub(crate) fn object(shared: &Shared, tid: i32, address: u64) -> Result<abi::Object> {
     let task = task::find(tid)?;
-    let (mapping, image) = Process::of(cache, &task).ok_or(ESRCH)?.find(address);
+    let (mapping, image) = Process::of(shared, &task).ok_or(ESRCH)?.find(address);
     let mut image = image
         .filter(|_| mapping.kind() == Kind::FileText)
         .ok_or(ENOENT)?;
@@ -123,7 +126,7 @@ pub(crate) fn object(cache: &Cache, tid: i32, address: u64) -> Result<abi::Objec
         address,
         ..Default::default()
     };
-    let layout = match cache.get(image.key()) {
+    let layout = match shared.cache.get(image.key()) {
         Some(object) => {
             out.registered = object.origin;
             for stats in object.stats() {

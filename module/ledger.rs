@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only
 
-//! The count of what became of each sample, for each recording and for the module.
+//! Who is asking for stacks, and the count of what became of each.
 
 use crate::{
     sframe::{abi, stack::End},
-    sys::cpu::PerCpu,
+    sys::cpu::{self, PerCpu, SECOND},
 };
 use kernel::{
     new_mutex,
@@ -17,6 +17,9 @@ use kernel::{
 
 /// The most recordings at one time.
 const MAX_RECORDINGS: usize = 64;
+
+/// How long files are warmed after the last request for a stack.
+const DEMAND_TIME: u64 = 60 * SECOND;
 
 /// A count that any context can add to.
 pub(crate) struct Count(Atomic<u64>);
@@ -96,6 +99,10 @@ struct Books {
 pub(crate) struct Ledger {
     /// The length of `books.open`, for those who cannot take the lock.
     recordings: Atomic<usize>,
+    /// Until when stacks are in demand though there is no recording.
+    demand_until: Atomic<u64>,
+    /// The stacks given to perf and BPF, and the misses among them.
+    drop_in: PerCpu<[Count; 2]>,
     #[pin]
     books: Mutex<Books>,
 }
@@ -103,20 +110,44 @@ pub(crate) struct Ledger {
 impl Ledger {
     /// Context: task, may sleep.
     pub(crate) fn new() -> Result<Arc<Self>> {
-        let ledger = pin_init!(Self {
+        let ledger = try_pin_init!(Self {
             recordings: Atomic::new(0),
+            demand_until: Atomic::new(0),
+            drop_in: PerCpu::new(|| Ok(Default::default()))?,
             books <- new_mutex!(Books::default()),
         });
         Arc::pin_init(ledger, GFP_KERNEL)
     }
 
-    /// Context: any.
-    pub(crate) fn is_recording(&self) -> bool {
-        self.recordings.load(Relaxed) != 0
+    /// Tells whether somebody is asking for stacks, or was within the last minute. Context: any.
+    pub(crate) fn is_in_demand(&self) -> bool {
+        self.recordings.load(Relaxed) != 0 || cpu::now() < self.demand_until.load(Relaxed)
     }
 
-    /// Fills in the recordings' part of the status. Context: task, may sleep.
+    /// Notes a request for a stack. It writes shared memory at most once a second. Context: any.
+    pub(crate) fn note_demand(&self) {
+        let until = cpu::now().saturating_add(DEMAND_TIME);
+        if until.saturating_sub(self.demand_until.load(Relaxed)) > SECOND {
+            self.demand_until.store(until, Relaxed);
+        }
+    }
+
+    /// Counts a stack that was given to perf or BPF. Context: any.
+    pub(crate) fn count_drop_in(&self, missed: bool) {
+        if let Some((_, [stacks, misses])) = self.drop_in.local() {
+            stacks.add(1);
+            if missed {
+                misses.add(1);
+            }
+        }
+    }
+
+    /// Fills in the counts of the status. Context: task, may sleep.
     pub(crate) fn describe(&self, status: &mut abi::Status) {
+        for [stacks, misses] in self.drop_in.iter() {
+            stacks.add_to(&mut status.drop_in_stacks);
+            misses.add_to(&mut status.drop_in_misses);
+        }
         let books = self.books.lock();
         status.recordings = books.open.len() as u64;
         status.counters = books.closed;

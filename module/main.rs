@@ -7,8 +7,8 @@
 //! process context, and sleeps only if it goes on to say "may sleep". A comment on a type or on an
 //! `impl` holds for the functions that have none of their own.
 //!
-//! The locks are all mutexes. A session's `producers` may be held while taking the cache's `writer`
-//! or the ledger's `books`; no other two nest. None but `producers` is held during I/O.
+//! The locks are all mutexes. A session's `producers` may be held while taking any other; no
+//! other two nest. None but `producers` is held during I/O.
 
 #![deny(
     unsafe_code,
@@ -20,11 +20,15 @@
 )]
 
 mod cache;
+mod drop_in;
 mod image;
 mod inspect;
+mod jit;
 mod ledger;
 mod memory;
 mod object;
+mod probe;
+mod producers;
 mod recording;
 mod records;
 mod sampler;
@@ -44,11 +48,20 @@ mod walk_patient;
 mod warm;
 
 use cache::Cache;
+use drop_in::DropIn;
+use jit::{Jit, Spaces};
 use kernel::{prelude::*, sync::Arc};
 use ledger::Ledger;
-use session::Session;
-use sframe::arch::Arch;
-use sys::{device::Device, rcu, tracepoint::Hook, work};
+use session::{Services, Session};
+use sframe::{arch::Arch, walk::RuleCache};
+use sys::{
+    cpu::Scratch,
+    device::Device,
+    rcu,
+    redirect::Redirect,
+    tracepoint::{Hook, Point},
+    work,
+};
 use warm::Warmer;
 
 module! {
@@ -73,13 +86,17 @@ const ARCH: Arch = Arch::Aarch64;
 #[derive(Clone)]
 struct Shared {
     cache: Arc<Cache>,
+    spaces: Arc<Spaces>,
+    rules: Arc<Scratch<RuleCache>>,
     ledger: Arc<Ledger>,
 }
 
 /// The loaded module. Its parts are dropped in this order.
 struct SFrameUnwind {
     _device: Device<Session>,
-    _exec: Hook<Warmer>,
+    _drop_in: Option<Redirect<DropIn>>,
+    _exec: Hook<Arc<Warmer>>,
+    _fork: Hook<Arc<Jit>>,
     _works: work::Runtime,
     _rcu: rcu::Barrier,
 }
@@ -92,12 +109,30 @@ impl kernel::Module for SFrameUnwind {
         let byte_limit = u64::from(module_parameters::table_megabytes.value()) << 20;
         let shared = Shared {
             cache: Cache::new(byte_limit)?,
+            spaces: Spaces::new()?,
+            rules: Arc::new(Scratch::new()?, GFP_KERNEL)?,
             ledger: Ledger::new()?,
         };
-        let exec = Warmer::new(shared.clone())?.hook_exec()?;
+        let jit = Jit::new(module, shared.spaces.clone())?;
+        let fork = Hook::new(&[Point::Fork], jit.clone(), Jit::after_fork)?;
+        let warmer = Arc::new(Warmer::new(shared.clone())?, GFP_KERNEL)?;
+        let exec = Hook::new(&[Point::AfterExec], warmer.clone(), |warmer, _| {
+            warmer.after_exec()
+        })?;
+        let drop_in = Redirect::install(module, DropIn::new(shared.clone(), warmer)?);
+        if let Err(error) = &drop_in {
+            pr_notice!("perf and BPF keep the kernel's own stacks: ftrace said {error:?}\n");
+        }
+        let services = Services {
+            shared,
+            jit,
+            redirected: drop_in.is_ok(),
+        };
         Ok(Self {
-            _device: Device::new(module, c"sframe", shared)?,
+            _device: Device::new(module, c"sframe", services)?,
+            _drop_in: drop_in.ok(),
             _exec: exec,
+            _fork: fork,
             _works: works,
             _rcu: rcu,
         })

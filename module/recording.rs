@@ -7,7 +7,6 @@
 //! the hook before exit or exec, or by the recorder at the end.
 
 use crate::{
-    cache::Cache,
     ledger::Account,
     records::{self, Record, KERNEL_DEPTH},
     sframe::{
@@ -20,7 +19,7 @@ use crate::{
         task::{self, Phase, UserRegs},
         work::{Pool, Work, Worker},
     },
-    walk_now::{self, Frames, Walked},
+    walk_now::{self, Frames, OnMiss, Walked},
     walk_patient::{Process, Trace},
     Shared,
 };
@@ -36,7 +35,7 @@ pub(crate) type Pending = Pool<Arc<Recording>>;
 
 #[pin_data]
 pub(crate) struct Recording {
-    pub(crate) cache: Arc<Cache>,
+    pub(crate) shared: Shared,
     pub(crate) sources: Sources,
     pub(crate) depth: usize,
     namespace: ARef<PidNamespace>,
@@ -63,7 +62,7 @@ impl Recording {
         let depth = config.depth as usize;
         let rings = Rings::new(config.buffer_size as usize, records::room(depth), waker);
         let recording = try_pin_init!(Self {
-            cache: shared.cache.clone(),
+            shared: shared.clone(),
             sources,
             depth,
             namespace: current!().get_pid_ns().ok_or(ESRCH)?,
@@ -91,7 +90,7 @@ impl Recording {
     /// Walks the current task's stack without waiting. Context: any.
     #[inline]
     pub(crate) fn walk_now(&self, regs: &UserRegs, out: &mut Frames<'_>) -> Walked {
-        walk_now::walk(&self.cache, self.sources, regs, out)
+        walk_now::walk(&self.shared, self.sources, OnMiss::Stop, regs, out)
     }
 
     /// Resolves a cookie of `task` with what `walk` finds, unless that gives up.
@@ -103,7 +102,7 @@ impl Recording {
         task: &Task,
         walk: impl FnOnce(&mut Frames<'_>) -> Option<Walked>,
     ) {
-        let [cookie, id] = work.data();
+        let [cookie, id, _] = work.data();
         let close = |end| {
             let samples = work.close()?;
             let (_, tally) = self.account.local()?;
@@ -133,7 +132,7 @@ impl Recording {
 
     /// Resolves a cookie with a walk that can wait. Context: task, may sleep.
     fn resolve_patiently(&self, work: &Work, task: &Task) {
-        match (Process::of(&self.cache, task), Trace::new(self.depth)) {
+        match (Process::of(&self.shared, task), Trace::new(self.depth)) {
             (Some(process), Ok(mut trace)) => {
                 trace.fill(|out| process.walk(self.sources, out));
                 self.resolve(work, task, |out| Some(trace.copy_to(out)));
@@ -143,8 +142,14 @@ impl Recording {
         }
     }
 
-    /// Adds a sample of a task that is off the CPU, whose stacks have been taken. Context: task.
-    pub(crate) fn add_blocked(&self, mut head: SampleHead, kernel: &[u64], trace: &Trace) {
+    /// Adds a sample whose stacks and values have been taken. Context: task.
+    pub(crate) fn add_sample(
+        &self,
+        mut head: SampleHead,
+        kernel: &[u64],
+        trace: &Trace,
+        values: &[u64],
+    ) {
         let written = self.rings.write(Priority::Low, |room, cpu| {
             head.cpu = cpu.into();
             let mut record = Record::sample(room, self.depth)?;
@@ -155,13 +160,18 @@ impl Recording {
                 })?;
             }
             let walked = trace.copy_to(&mut record.frames()?);
-            record.end_walked(head, &walked)
+            record.end_walked(head, &walked, values)
         });
+        self.count_sample(written.then_some(trace.walked.end));
+    }
+
+    /// Counts a sample that has no cookie. `None` is one that was lost. Context: any.
+    pub(crate) fn count_sample(&self, end: Option<End>) {
         if let Some((_, tally)) = self.account.local() {
             tally.samples.add(1);
-            match written {
-                true => tally.ended(trace.walked.end, 1),
-                false => tally.lost.add(1),
+            match end {
+                Some(end) => tally.ended(end, 1),
+                None => tally.lost.add(1),
             }
         }
     }

@@ -16,6 +16,10 @@ const STACK_HEAD: usize = size_of::<StackHead>() / WORD;
 const SAMPLE_ID: usize = size_of::<SampleId>() / WORD;
 /// The most frames of the kernel's, which is perf's default too.
 pub(crate) const KERNEL_DEPTH: usize = 127;
+/// The most that a probe's values take. Such a sample has no kernel frames.
+pub(crate) const VALUE_WORDS: usize =
+    abi::MAX_FETCHES * (1 + abi::Fetch::MAX_STRING.div_ceil(WORD));
+const _: () = assert!(VALUE_WORDS > KERNEL_DEPTH);
 /// The bytes of notes before the first frame's: their size, and the end reason.
 const NOTES_HEAD: usize = 5;
 
@@ -27,7 +31,7 @@ const fn notes(frames: usize) -> usize {
 /// Returns the room that a record needs while it is written.
 pub(crate) const fn room(depth: usize) -> usize {
     // Two context markers, a cookie, and the frames' sources both as notes and as a walk leaves them.
-    let fixed = SAMPLE_HEAD + KERNEL_DEPTH + 3;
+    let fixed = SAMPLE_HEAD + VALUE_WORDS + 3;
     let notes = notes(depth).saturating_mul(2);
     depth.saturating_add(notes).saturating_add(fixed)
 }
@@ -104,20 +108,27 @@ impl<'a> Record<'a> {
         })
     }
 
-    /// Ends the chain, whose length it returns, and adds the notes.
+    /// Ends the chain, whose length it returns, and adds the notes and values.
     #[inline]
-    fn add_notes(&mut self, frames: usize, end: u8) -> Option<u64> {
+    fn add_notes(&mut self, frames: usize, end: u8, values: &[u64]) -> Option<u64> {
         let entries = self.length.checked_sub(self.chain)?;
         let notes = self
             .words
             .get_mut(self.length..)?
             .get_mut(..notes(frames))?;
         self.length = self.length.wrapping_add(notes.len());
-        let size = size_of_val(notes).checked_sub(size_of::<u32>())?;
+        let size = size_of_val(notes)
+            .wrapping_add(size_of_val(values))
+            .checked_sub(size_of::<u32>())?;
         *notes.last_mut()? = 0;
         *notes.first_mut()? = size as u64 | u64::from(end) << 32;
         let place = notes.as_mut_bytes().get_mut(NOTES_HEAD..)?;
         self.sources.get(..frames)?.write_to_prefix(place).ok()?;
+        if !values.is_empty() {
+            values
+                .write_to(self.take(values.len())?.as_mut_bytes())
+                .ok()?;
+        }
         Some(entries as u64)
     }
 
@@ -129,8 +140,14 @@ impl<'a> Record<'a> {
 
     /// Fills in `head`, but for its `misc`, and returns the size of the record.
     #[inline]
-    fn end_sample(mut self, mut head: SampleHead, frames: usize, end: u8) -> Option<usize> {
-        head.entries = self.add_notes(frames, end)?;
+    fn end_sample(
+        mut self,
+        mut head: SampleHead,
+        frames: usize,
+        end: u8,
+        values: &[u64],
+    ) -> Option<usize> {
+        head.entries = self.add_notes(frames, end, values)?;
         head.header = self.header(abi::RECORD_SAMPLE, head.header.misc)?;
         head.write_to_prefix(self.words.as_mut_bytes()).ok()?;
         Some(self.length)
@@ -138,12 +155,17 @@ impl<'a> Record<'a> {
 
     /// Ends a sample with the frames of a walk, and returns its size.
     #[inline]
-    pub(crate) fn end_walked(mut self, head: SampleHead, walked: &Walked) -> Option<usize> {
+    pub(crate) fn end_walked(
+        mut self,
+        head: SampleHead,
+        walked: &Walked,
+        values: &[u64],
+    ) -> Option<usize> {
         if walked.frames > 0 {
             self.push(abi::CONTEXT_USER)?;
             self.take(walked.frames)?;
         }
-        self.end_sample(head, walked.frames, walked.end as u8)
+        self.end_sample(head, walked.frames, walked.end as u8, values)
     }
 
     /// Ends a sample with a cookie, and returns its size.
@@ -151,13 +173,13 @@ impl<'a> Record<'a> {
     pub(crate) fn end_deferred(mut self, head: SampleHead, cookie: u64) -> Option<usize> {
         self.push(abi::CONTEXT_USER_DEFERRED)?;
         self.push(cookie)?;
-        self.end_sample(head, 0, 0)
+        self.end_sample(head, 0, 0, &[])
     }
 
     /// Ends a deferred stack, and returns its size.
     pub(crate) fn end_stack(mut self, cookie: u64, walked: &Walked, id: SampleId) -> Option<usize> {
         self.take(walked.frames)?;
-        let entries = self.add_notes(walked.frames, walked.end as u8)?;
+        let entries = self.add_notes(walked.frames, walked.end as u8, &[])?;
         id.write_to(self.take(SAMPLE_ID)?.as_mut_bytes()).ok()?;
         let head = StackHead {
             header: self.header(abi::RECORD_STACK, abi::MISC_USER)?,

@@ -88,9 +88,9 @@ impl Sampler {
         }
         let full = match self
             .pending
-            .request(|| running.then(|| [new_cookie(), self.id]))
+            .request(|| running.then(|| [new_cookie(), self.id, 0]))
         {
-            Request::Pending([cookie, _]) => return Some(UserStack::Deferred { cookie }),
+            Request::Pending([cookie, ..]) => return Some(UserStack::Deferred { cookie }),
             Request::Refused => false,
             Request::Full => true,
         };
@@ -122,7 +122,7 @@ impl Sampler {
         match self.user_stack(sample, &mut record, || tally.next_cookie(cpu))? {
             UserStack::Walked(walked) => {
                 tally.ended(walked.end, 1);
-                record.end_walked(head, &walked)
+                record.end_walked(head, &walked, &[])
             }
             UserStack::Deferred { cookie } => {
                 tally.deferred.add(1);

@@ -6,36 +6,20 @@
 
 use crate::{
     inspect,
-    recording::{self, Pending, Recording},
-    sampler::Sampler,
-    sframe::{
-        abi::{self, Event},
-        stack::Sources,
-    },
-    sys::{
-        cpu::Waker,
-        device::OpenFile,
-        perf::{self, Attributes, Events},
-        task::{self, Cgroup},
-        tracepoint::{Hook, Point},
-    },
+    jit::Jit,
+    producers::Producers,
+    recording::Recording,
+    sframe::{abi, stack::Sources},
+    sys::{cpu::Waker, device::OpenFile, redirect, task},
     Shared,
 };
 use kernel::{
     new_mutex,
     prelude::*,
-    sync::{aref::ARef, Arc, Mutex, SetOnce},
+    sync::{Arc, Mutex, SetOnce},
     uaccess::{UserSlice, UserSliceWriter},
 };
 use zerocopy::Immutable;
-
-/// Each thread that is blocked in an off-CPU recording holds one of these many slots.
-const SLOT_BITS: u32 = 14;
-/// The most events of one recording. Attaching to a running process takes one for each thread.
-const MAX_EVENTS: usize = 1 << 16;
-/// The kernel's default for `perf_event_max_sample_rate`, whose value a module cannot read. Its
-/// throttling applies all the same.
-const MAX_FREQUENCY: u64 = 100_000;
 
 fn copy_in<T: FromBytes + IntoBytes + Default>(from: UserPtr) -> Result<T> {
     let mut value = T::default();
@@ -51,92 +35,18 @@ fn copy_out<T: IntoBytes + Immutable + ?Sized>(to: UserPtr, value: &T) -> Result
     UserSlice::new(to, bytes.len()).writer().write_slice(bytes)
 }
 
-/// What feeds a recording until it is stopped.
-struct Producers {
-    events: Events<Sampler>,
-    _hook: Hook<Arc<Pending>>,
-    pending: Arc<Pending>,
-}
-
-impl Producers {
-    fn new(recording: Arc<Recording>) -> Result<Self> {
-        let pending = Arc::new(Pending::new(SLOT_BITS, recording)?, GFP_KERNEL)?;
-        let points = &[Point::Exit, Point::BeforeExec];
-        Ok(Self {
-            events: Events::new(),
-            _hook: Hook::new(points, pending.clone(), recording::settle_current)?,
-            pending,
-        })
-    }
-
-    /// Makes the checks of `perf_event_open`, which the kernel skips for its own counters.
-    fn add(&mut self, event: &Event) -> Result {
-        let has = |flag| event.flags & flag != 0;
-        let longest = match has(Event::FREQUENCY) {
-            true => MAX_FREQUENCY,
-            false => i64::MAX as u64,
-        };
-        if event.flags >= Event::EXCLUDE_RECORDER << 1
-            || !perf::TYPES.contains(&event.kind)
-            || !(1..=longest).contains(&event.period)
-            || event.cpu < -1
-            || (event.tid == -1 && event.cpu == -1)
-        {
-            return Err(EINVAL);
-        }
-        if self.events.len() >= MAX_EVENTS {
-            return Err(EMFILE);
-        }
-        let task = match event.tid {
-            -1 => None,
-            0 => Some(ARef::from(&**current!())),
-            tid => Some(task::find(tid)?),
-        };
-        let attributes = Attributes {
-            config: event.config,
-            period: event.period,
-            breakpoint_address: event.breakpoint_address,
-            breakpoint_length: event.breakpoint_length,
-            breakpoint_type: event.breakpoint_type,
-            kind: event.kind,
-            frequency: has(Event::FREQUENCY),
-            inherit: has(Event::INHERIT),
-            enable_on_exec: has(Event::ENABLE_ON_EXEC),
-            exclude_user: has(Event::EXCLUDE_USER),
-            exclude_kernel: has(Event::EXCLUDE_KERNEL),
-        };
-        let sampler = Sampler {
-            pending: self.pending.clone(),
-            id: event.id,
-            flags: event.flags,
-            cgroup: (event.cgroup != 0)
-                .then(|| Cgroup::find(event.cgroup))
-                .transpose()?,
-            recorder: current!().tgid(),
-        };
-        let identity = [Arc::as_ptr(&self.pending) as u64, event.id];
-        let events = &mut self.events;
-        events.add(&attributes, event.cpu, task.as_deref(), identity, sampler)
-    }
-
-    /// Removes the events, and gives each cookie that remains its stack.
-    fn stop(mut self) {
-        self.events.clear();
-        recording::settle_all(&self.pending);
-    }
-}
-
-impl Drop for Producers {
-    /// The hook goes only after this, since a cookie must not outlive its task's memory.
-    fn drop(&mut self) {
-        self.events.clear();
-        recording::abandon_all(&self.pending);
-    }
+/// What a session uses of the module.
+#[derive(Clone)]
+pub(crate) struct Services {
+    pub(crate) shared: Shared,
+    pub(crate) jit: Arc<Jit>,
+    /// The kernel's own walks are redirected.
+    pub(crate) redirected: bool,
 }
 
 #[pin_data]
 pub(crate) struct Session {
-    shared: Shared,
+    services: Services,
     waker: Arc<Waker>,
     recording: SetOnce<Arc<Recording>>,
     #[pin]
@@ -153,10 +63,14 @@ impl Session {
         if self.recording.as_ref().is_some() {
             return Err(EBUSY);
         }
-        let recording = Recording::new(&self.shared, config, self.waker.clone())?;
+        let recording = Recording::new(&self.services.shared, config, self.waker.clone())?;
         *producers = Some(Producers::new(recording.clone())?);
         self.recording.populate(recording);
         Ok(())
+    }
+
+    fn with_producers(&self, action: impl FnOnce(&mut Producers) -> Result) -> Result {
+        action(Option::as_mut(&mut self.producers.lock()).ok_or(EINVAL)?)
     }
 
     fn stop(&self) {
@@ -169,8 +83,15 @@ impl Session {
 
     fn status(&self) -> abi::Status {
         let mut status = abi::Status::default();
-        self.shared.cache.describe(&mut status);
-        self.shared.ledger.describe(&mut status);
+        let shared = &self.services.shared;
+        shared.cache.describe(&mut status);
+        shared.ledger.describe(&mut status);
+        shared.spaces.describe(&mut status);
+        status.drop_in = match (self.services.redirected, redirect::is_enabled()) {
+            (false, _) => abi::Status::DROP_IN_UNAVAILABLE,
+            (true, false) => abi::Status::DROP_IN_OFF,
+            (true, true) => abi::Status::DROP_IN_ON,
+        };
         status
     }
 
@@ -180,7 +101,7 @@ impl Session {
             return Err(EINVAL);
         }
         let task = task::find(stack.tid)?;
-        let trace = inspect::stack(&self.shared.cache, &task, sources, stack.depth as usize)?;
+        let trace = inspect::stack(&self.services.shared, &task, sources, stack.depth as usize)?;
         let (addresses, frame_sources) = trace.frames();
         copy_out(UserPtr::from_addr(stack.addresses as usize), addresses)?;
         copy_out(
@@ -199,9 +120,11 @@ impl Session {
             abi::START => self.start(&copy_in(argument)?),
             abi::ADD_EVENT => {
                 let event = copy_in(argument)?;
-                Option::as_mut(&mut self.producers.lock())
-                    .ok_or(EINVAL)?
-                    .add(&event)
+                self.with_producers(|producers| producers.add(&event))
+            }
+            abi::ADD_PROBE => {
+                let probe = copy_in(argument)?;
+                self.with_producers(|producers| producers.add_probe(&probe))
             }
             abi::STOP => self.recording().map(|_| self.stop()),
             abi::GET_COUNTERS => copy_out(argument, &self.recording()?.account.counters()),
@@ -210,7 +133,7 @@ impl Session {
                 let abi::Object { tid, address, .. } = copy_in(argument)?;
                 copy_out(
                     argument,
-                    &inspect::object(&self.shared.cache, tid, address)?,
+                    &inspect::object(&self.services.shared, tid, address)?,
                 )
             }
             abi::GET_STACK => copy_out(argument, &self.stack(copy_in(argument)?)?),
@@ -221,11 +144,11 @@ impl Session {
 }
 
 impl OpenFile for Session {
-    type Shared = Shared;
+    type Shared = Services;
 
-    fn open(shared: &Shared, waker: Arc<Waker>) -> impl PinInit<Self, Error> {
+    fn open(services: &Services, waker: Arc<Waker>) -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
-            shared: shared.clone(),
+            services: services.clone(),
             waker,
             recording: SetOnce::new(),
             producers <- new_mutex!(None),
@@ -234,9 +157,12 @@ impl OpenFile for Session {
 
     fn ioctl(&self, request: u32, argument: UserPtr) -> Result<isize> {
         match request {
-            abi::GET_VERSION => Ok(abi::VERSION as isize),
-            _ => self.monitor(request, argument).map(|()| 0),
+            abi::GET_VERSION => return Ok(abi::VERSION as isize),
+            abi::REGISTER_CODE => self.services.jit.register(&copy_in(argument)?)?,
+            abi::UNREGISTER_CODE => self.services.jit.unregister(&copy_in(argument)?)?,
+            _ => self.monitor(request, argument)?,
         }
+        Ok(0)
     }
 
     fn read(&self, out: &mut UserSliceWriter) -> Result<usize> {

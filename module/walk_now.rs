@@ -5,21 +5,21 @@
 //! Context of all: any.
 
 use crate::{
-    cache::Cache,
+    jit::Space,
     object::bare_text,
     sframe::{
         stack::{End, Source, Sources},
-        walk::{self, Code, CodeMap, Memory, Registers, Text},
+        walk::{Code, CodeMap, Memory, Registers, RuleCache, Text},
     },
     sys::{
-        mm::{Kind, Mapping, NoFault},
+        mm::{Kind, Mapping, MmId, NoFault},
         task::{self, UserRegs},
     },
-    ARCH,
+    Shared, ARCH,
 };
 use kernel::sync::rcu;
 
-/// Where a walk puts its frames. The two have the same length, which is the depth limit.
+/// Where a walk puts its frames. The shorter of the two is the depth limit.
 pub(crate) struct Frames<'a> {
     pub(crate) addresses: &'a mut [u64],
     pub(crate) sources: &'a mut [u8],
@@ -30,8 +30,8 @@ pub(crate) struct Frames<'a> {
 pub(crate) struct Walked {
     pub(crate) frames: usize,
     pub(crate) end: End,
-    /// The address that it could not wait for, if the end is one that needs sleep.
-    pub(crate) missed: u64,
+    /// The first address that it could not wait for.
+    pub(crate) missed: Option<u64>,
 }
 
 impl Walked {
@@ -40,30 +40,21 @@ impl Walked {
         Self {
             frames: 0,
             end,
-            missed: 0,
+            missed: None,
         }
     }
 }
 
-/// Runs the library's walker. It may sleep if `memory` or `code` does.
+/// Has `walker` walk from the registers, unless they are those of 32-bit code.
 #[inline(always)]
 pub(crate) fn run(
     regs: &UserRegs,
-    sources: Sources,
-    memory: &mut impl Memory,
-    code: &mut impl CodeMap,
     out: &mut Frames<'_>,
+    walker: impl FnOnce(&Registers, &mut [u64], &mut [u8]) -> (usize, End),
 ) -> Walked {
     let (frames, end) = if !regs.compat {
         let registers = Registers::new(ARCH, regs.pc, regs.general).with_pac_mask(regs.pac_mask);
-        walk::walk(
-            &registers,
-            sources,
-            memory,
-            code,
-            out.addresses,
-            out.sources,
-        )
+        walker(&registers, out.addresses, out.sources)
     } else if let ([address, ..], [source, ..]) = (&mut *out.addresses, &mut *out.sources) {
         (*address, *source) = (regs.pc, Source::None as u8);
         (1, End::Unsupported)
@@ -73,23 +64,42 @@ pub(crate) fn run(
     Walked {
         frames,
         end,
-        missed: 0,
+        missed: None,
     }
 }
 
-/// Says what kind of code a mapping holds, given how to describe one that has a file or an image.
+/// Says what kind of code is at an address, given how to describe a mapping with a file or image.
 #[inline(always)]
 pub(crate) fn classify<'a>(
+    address: u64,
     mapping: &Mapping,
+    registered: Option<&'a Space>,
     with_table: impl FnOnce() -> Option<Text<'a>>,
 ) -> Result<Code<'a>, End> {
     match mapping.kind() {
-        Kind::Busy => Err(End::Busy),
-        Kind::Unmapped | Kind::Data => Ok(Code::NotExecutable),
-        Kind::ProbeArea => Ok(Code::ProbeArea),
-        _ if mapping.key().is_none() => Ok(Code::Text(bare_text(mapping))),
-        _ => with_table().map(Code::Text).ok_or(End::NoTable),
+        Kind::Busy => return Err(End::Busy),
+        Kind::Unmapped | Kind::Data => return Ok(Code::NotExecutable),
+        Kind::ProbeArea => return Ok(Code::ProbeArea),
+        Kind::AnonymousText | Kind::FileText | Kind::Vdso => {}
     }
+    let mut text = bare_text(mapping);
+    if registered.is_some_and(|space| space.refine(address, &mut text)) || mapping.key().is_none() {
+        return Ok(Code::Text(text));
+    }
+    Ok(Code::Text(Text {
+        start: text.start,
+        end: text.end,
+        ..with_table().ok_or(End::NoTable)?
+    }))
+}
+
+/// What a walk does at a file whose table is not built.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum OnMiss {
+    /// It ends, so that one which can wait may be made.
+    Stop,
+    /// It goes on as in code without tables.
+    Guess,
 }
 
 struct Stack<'a> {
@@ -120,13 +130,15 @@ impl Memory for Stack<'_> {
 }
 
 struct Map<'a> {
-    cache: &'a Cache,
+    shared: &'a Shared,
+    registered: Option<&'a Space>,
     sources: Sources,
+    on_miss: OnMiss,
     rcu: &'a rcu::Guard,
     /// Stacks go back and forth between a few files.
     seen: [Option<Text<'a>>; 3],
     next: usize,
-    last: u64,
+    missed: Option<u64>,
 }
 
 impl CodeMap for Map<'_> {
@@ -135,11 +147,17 @@ impl CodeMap for Map<'_> {
         if let Some(text) = seen.find(|text| (text.start..text.end).contains(&address)) {
             return Ok(Code::Text(*text));
         }
-        self.last = address;
         let mapping = Mapping::peek(address, self.rcu);
-        let code = classify(&mapping, || {
-            let object = self.cache.peek(mapping.key()?, self.rcu)?;
-            object.text(&mapping, self.sources)
+        if mapping.kind() == Kind::Busy {
+            self.missed.get_or_insert(address);
+        }
+        let code = classify(address, &mapping, self.registered, || {
+            let object = self.shared.cache.peek(mapping.key()?, self.rcu);
+            let text = object.and_then(|object| object.text(&mapping, self.sources));
+            text.or_else(|| {
+                self.missed.get_or_insert(address);
+                (self.on_miss == OnMiss::Guess).then(|| bare_text(&mapping))
+            })
         })?;
         if let (Code::Text(text), Some(place)) = (&code, self.seen.get_mut(self.next)) {
             *place = Some(*text);
@@ -156,8 +174,9 @@ impl CodeMap for Map<'_> {
 /// Walks the current task's stack. The caller has made sure that `regs` belong to its memory.
 #[inline(never)]
 pub(crate) fn walk(
-    cache: &Cache,
+    shared: &Shared,
     sources: Sources,
+    on_miss: OnMiss,
     regs: &UserRegs,
     out: &mut Frames<'_>,
 ) -> Walked {
@@ -168,16 +187,25 @@ pub(crate) fn walk(
         missed: None,
     };
     let mut map = Map {
-        cache,
+        shared,
+        registered: MmId::current()
+            .and_then(|mm| shared.spaces.peek(mm, &rcu))
+            .map(|space| &**space),
         sources,
+        on_miss,
         rcu: &rcu,
         seen: [None; 3],
         next: 0,
-        last: 0,
+        missed: None,
     };
-    let walked = run(regs, sources, &mut stack, &mut map, out);
+    let walked = run(regs, out, |registers, addresses, kinds| {
+        let walk = |rules: &mut RuleCache| {
+            rules.walk(registers, sources, &mut stack, &mut map, addresses, kinds)
+        };
+        shared.rules.with(walk).unwrap_or((0, End::Busy))
+    });
     Walked {
-        missed: stack.missed.unwrap_or(map.last),
+        missed: map.missed.or(stack.missed),
         ..walked
     }
 }

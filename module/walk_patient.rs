@@ -5,20 +5,21 @@
 //! Context of all: task, may sleep.
 
 use crate::{
-    cache::Cache,
     image::{Image, Reader},
+    jit::Space,
     memory::zeros,
     object::Object,
     sframe::{
         abi,
         stack::{End, Sources},
-        walk::{Code, CodeMap, Memory},
+        walk::{walk, Code, CodeMap, Memory},
     },
     sys::{
         mm::{AddressSpace, Mapping},
         task::{self, UserRegs},
     },
     walk_now::{classify, run, Frames, Walked},
+    Shared,
 };
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc, task::Task};
 
@@ -69,7 +70,7 @@ impl Trace {
 
 /// A task's registers at one moment, and its memory.
 pub(crate) struct Process<'a> {
-    cache: &'a Cache,
+    shared: &'a Shared,
     regs: UserRegs,
     space: AddressSpace,
     reader: Reader,
@@ -77,14 +78,14 @@ pub(crate) struct Process<'a> {
 
 impl<'a> Process<'a> {
     /// Returns `None` if the task has no user stack now.
-    pub(crate) fn of(cache: &'a Cache, task: &Task) -> Option<Self> {
+    pub(crate) fn of(shared: &'a Shared, task: &Task) -> Option<Self> {
         let (regs, space) = task::snapshot(task)?;
         let reader = match task::is_current(task) {
             true => Reader::Mapper,
             false => Reader::Observer,
         };
         Some(Self {
-            cache,
+            shared,
             regs,
             space,
             reader,
@@ -103,16 +104,28 @@ impl<'a> Process<'a> {
         let Ok(mut stack) = Stack::new(&self.space) else {
             return Walked::empty(End::NotResident);
         };
-        run(&self.regs, sources, &mut stack, &mut self.map(sources), out)
+        run(&self.regs, out, |registers, addresses, kinds| {
+            walk(
+                registers,
+                sources,
+                &mut stack,
+                &mut self.map(sources),
+                addresses,
+                kinds,
+            )
+        })
     }
 
     /// Does what a walk that could not wait has missed.
     pub(crate) fn catch_up(&self, sources: Sources, walked: &Walked) {
+        let Some(address) = walked.missed else {
+            return;
+        };
         // A failure will show in the next walk.
         if walked.end == End::NotResident {
-            let _ = Stack::new(&self.space).map(|mut stack| stack.read(walked.missed));
+            let _ = Stack::new(&self.space).map(|mut stack| stack.read(address));
         } else {
-            let _ = self.map(sources).find(walked.missed);
+            let _ = self.map(sources).find(address);
         }
     }
 
@@ -120,6 +133,7 @@ impl<'a> Process<'a> {
         Map {
             process: self,
             sources,
+            registered: self.shared.spaces.get(self.space.id()),
             object: None,
         }
     }
@@ -175,15 +189,16 @@ impl Memory for Stack<'_> {
 struct Map<'a> {
     process: &'a Process<'a>,
     sources: Sources,
+    registered: Option<Arc<Space>>,
     /// Keeps the table that the walker is in.
     object: Option<Arc<Object>>,
 }
 
 impl CodeMap for Map<'_> {
     fn find(&mut self, address: u64) -> Result<Code<'_>, End> {
-        let cache = self.process.cache;
+        let cache = &self.process.shared.cache;
         let (mapping, image) = self.process.find(address);
-        classify(&mapping, || {
+        classify(address, &mapping, self.registered.as_deref(), || {
             let mut image = image?;
             let object = cache.register(&mut image, abi::Object::WALK).ok()?;
             cache.build(&object, &mut image, self.sources).ok()?;

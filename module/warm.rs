@@ -1,24 +1,27 @@
 // SPDX-License-Identifier: GPL-2.0-only
 
-//! Registering a program and its interpreter at exec, so that its first sample finds its tables.
+//! Bringing files into the cache before a walk that cannot wait needs them.
+//!
+//! Every exec registers its program and interpreter, and compiles those that have `.sframe`. All
+//! other work is done only while somebody is asking for stacks.
 
 use crate::{
     object::Object,
     sframe::{abi, stack::Sources},
     sys::{
         mm::Mapping,
-        task::{self, UserRegs},
-        tracepoint::{Hook, Point},
+        task::{self, Phase, UserRegs},
         work::{Pool, Work, Worker},
     },
-    walk_patient::Process,
+    walk_patient::{Process, Trace},
     Shared,
 };
 use kernel::{prelude::*, sync::rcu};
 
 const SLOT_BITS: u32 = 12;
 
-/// Brings files into the cache, in task work of the task that maps them.
+/// Queues task work on the task that has the files mapped. A work's data are the origin, as in
+/// `abi::Object::registered`, and up to two addresses. Without a slot, a later walk sees to them.
 pub(crate) struct Warmer(Pool<Registrar>);
 
 impl Warmer {
@@ -27,52 +30,66 @@ impl Warmer {
         Pool::new(SLOT_BITS, Registrar(shared)).map(Self)
     }
 
-    /// Makes every exec on the machine register its files. Context: task, may sleep.
-    pub(crate) fn hook_exec(self) -> Result<Hook<Self>> {
-        Hook::new(&[Point::AfterExec], self, Self::after_exec)
-    }
-
     /// Costs two lookups if both files are known. Context: task.
-    fn after_exec(&self) {
+    pub(crate) fn after_exec(&self) {
         let regs = UserRegs::current();
         // The task is about to start in its interpreter, if it has one.
-        let addresses = [task::program_address(), regs.pc];
-        let known = |&address| self.0.worker().knows(address);
+        let addresses = [regs.pc, task::program_address()];
+        let known = |&address: &u64| {
+            let mapping = Mapping::peek(address, &rcu::read_lock());
+            self.0.worker().knows(&mapping)
+        };
         if !regs.compat && !addresses.iter().all(known) {
-            // Without a slot, the first walk registers them.
-            self.0.request(|| Some(addresses));
+            self.replace(abi::Object::EXEC, addresses);
         }
+    }
+
+    /// Context: task.
+    pub(crate) fn after_mmap(&self, mapping: &Mapping) {
+        let registrar = self.0.worker();
+        if registrar.0.ledger.is_in_demand()
+            && task::current_phase() == Phase::Running
+            && !registrar.knows(mapping)
+        {
+            self.replace(abi::Object::MMAP, [mapping.range().start, 0]);
+        }
+    }
+
+    /// Context: any.
+    pub(crate) fn after_miss(&self, address: u64) {
+        let origin = abi::Object::WALK.into();
+        self.0.request(|| Some([origin, address, 0]));
+    }
+
+    /// Queues a work in place of any for a miss, which would only recur. Context: task.
+    fn replace(&self, origin: u32, [first, second]: [u64; 2]) {
+        self.0.settle(|_| ());
+        self.0.request(|| Some([origin.into(), first, second]));
     }
 }
 
 struct Registrar(Shared);
 
 impl Registrar {
-    /// Tells whether to build a file's table before any walk needs it. While nobody is asking for
-    /// stacks, only a file that brings `.sframe` is worth that. Context: any.
+    /// Tells whether to build a file's table before any walk needs it. Context: any.
     fn lacks_table(&self, object: &Object) -> bool {
-        let sframe = object
-            .layout
-            .as_ref()
-            .and_then(|layout| layout.sframe_address());
-        (sframe.is_some() || self.0.ledger.is_recording()) && !object.is_ready(Sources::ALL)
+        let sframe = || object.layout.as_ref()?.sframe_address();
+        !object.is_ready(Sources::ALL) && (sframe().is_some() || self.0.ledger.is_in_demand())
     }
 
-    /// Tells whether there is nothing to do for the current task's file there. Context: any.
-    fn knows(&self, address: u64) -> bool {
+    /// Tells whether there is nothing to do for a mapping's file. Context: any.
+    fn knows(&self, mapping: &Mapping) -> bool {
         let rcu = rcu::read_lock();
-        let mapping = Mapping::peek(address, &rcu);
         let object = mapping.key().and_then(|key| self.0.cache.peek(key, &rcu));
         object.is_some_and(|object| !self.lacks_table(object))
     }
 
     /// Context: task, may sleep.
-    fn register(&self, process: &Process<'_>, address: u64) -> Option<()> {
+    fn register(&self, process: &Process<'_>, address: u64, origin: u32) -> Option<()> {
         let mut image = process.find(address).1?;
-        let cache = &self.0.cache;
-        let object = cache.register(&mut image, abi::Object::EXEC).ok()?;
+        let object = self.0.cache.register(&mut image, origin).ok()?;
         if self.lacks_table(&object) {
-            cache.build(&object, &mut image, Sources::ALL).ok()?;
+            self.0.cache.build(&object, &mut image, Sources::ALL).ok()?;
         }
         Some(())
     }
@@ -80,10 +97,18 @@ impl Registrar {
 
 impl Worker for Registrar {
     fn run(&self, work: &Work) {
-        if let Some(process) = Process::of(&self.0.cache, current!()) {
-            for address in work.data() {
-                // A walk will try again, and report what stops it.
-                self.register(&process, address);
+        let Some(process) = Process::of(&self.0, current!()) else {
+            return;
+        };
+        let [origin, addresses @ ..] = work.data();
+        for address in addresses.into_iter().filter(|&address| address != 0) {
+            // A walk will try again, and report what stops it.
+            self.register(&process, address, origin as u32);
+        }
+        // Whatever else this stack needs would be the next miss.
+        if origin == abi::Object::WALK.into() {
+            if let Ok(mut trace) = Trace::new(abi::DEFAULT_DEPTH as usize) {
+                trace.fill(|out| process.walk(Sources::ALL, out));
             }
         }
     }

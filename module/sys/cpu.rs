@@ -2,12 +2,15 @@
 
 //! Per-CPU data, interrupts, time and waiting.
 
+use core::cell::UnsafeCell;
 use kernel::{
     bindings,
     cpu::{nr_cpu_ids, CpuId},
     prelude::*,
+    sync::atomic::{Acquire, Atomic, Release},
     types::NotThreadSafe,
 };
+use zerocopy::FromZeros;
 
 unsafe extern "C" {
     fn sf_irq_save() -> c_ulong;
@@ -83,6 +86,43 @@ impl<T> PerCpu<T> {
     /// Context: any.
     pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = &T> + Clone {
         self.0.iter().map(|value| &value.0)
+    }
+}
+
+/// A `T` that any context can borrow. Each CPU has enough for the exceptions that can nest there.
+///
+/// # Invariants
+///
+/// A value is touched only by whoever changed its flag from 0 to 1.
+pub(crate) struct Scratch<T>(PerCpu<[Flagged<T>; 4]>);
+
+type Flagged<T> = (Atomic<u32>, UnsafeCell<KVBox<T>>);
+
+// SAFETY: By the invariant no two parties touch one value at a time.
+unsafe impl<T: Send> Sync for Scratch<T> {}
+
+impl<T: FromZeros> Scratch<T> {
+    /// Context: task, may sleep.
+    pub(crate) fn new() -> Result<Self> {
+        let one = || -> Result<Flagged<T>> {
+            let value = KVBox::new_uninit(GFP_KERNEL | __GFP_ZERO)?;
+            // SAFETY: The memory is zeroed, which `FromZeros` says is a `T`.
+            let value = unsafe { value.assume_init() };
+            Ok((Atomic::new(0), UnsafeCell::new(value)))
+        };
+        PerCpu::new(|| Ok([one()?, one()?, one()?, one()?])).map(Self)
+    }
+
+    /// Lends a value to `action`, which runs with interrupts off. Context: any.
+    #[inline]
+    pub(crate) fn with<R>(&self, action: impl FnOnce(&mut T) -> R) -> Option<R> {
+        let _irqs = IrqsOff::new();
+        let mut values = self.0.local()?.1.iter();
+        let (flag, value) = values.find(|(flag, _)| flag.cmpxchg(0, 1, Acquire).is_ok())?;
+        // SAFETY: We have set its flag.
+        let result = action(unsafe { &mut *value.get() });
+        flag.store(0, Release);
+        Some(result)
     }
 }
 

@@ -14,6 +14,7 @@ use kernel::{
 };
 
 unsafe extern "C" {
+    safe fn sf_mm_current() -> usize;
     fn sf_mm_peek(address: u64, out: *mut Mapping);
     fn sf_mm_find(mm: *mut c_void, address: u64, out: *mut Mapping) -> *mut c_void;
     fn sf_mm_read_page(mm: *mut c_void, address: u64, buffer: *mut u8) -> c_int;
@@ -91,6 +92,22 @@ impl Mapping {
     }
 }
 
+/// Tells apart the address spaces that exist at one time. It is the address of an `mm_struct`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(transparent)]
+pub(crate) struct MmId(usize);
+
+/// Context: any.
+impl MmId {
+    pub(crate) fn current() -> Option<Self> {
+        Some(Self(sf_mm_current())).filter(|id| id.0 != 0)
+    }
+
+    pub(crate) fn bits(self) -> u64 {
+        self.0 as u64
+    }
+}
+
 /// The memory of any process. Dropping it may sleep.
 pub(crate) struct AddressSpace(ARef<MmWithUser>);
 
@@ -101,6 +118,11 @@ impl AddressSpace {
     pub(super) unsafe fn from_raw(mm: NonNull<c_void>) -> Self {
         // SAFETY: `MmWithUser` is a transparent `mm_struct`, and counts `mm_users`.
         Self(unsafe { ARef::from_raw(mm.cast()) })
+    }
+
+    /// Context: any.
+    pub(crate) fn id(&self) -> MmId {
+        MmId(self.0.as_raw() as usize)
     }
 
     /// Describes an address, and gives the file if it is [`Kind::FileText`].

@@ -9,14 +9,24 @@ pub(crate) mod cpu;
 pub(crate) mod device;
 pub(crate) mod file;
 pub(crate) mod mm;
+pub(crate) mod newborn;
 pub(crate) mod perf;
 pub(crate) mod rcu;
+pub(crate) mod redirect;
 pub(crate) mod ring;
 pub(crate) mod task;
 pub(crate) mod tracepoint;
+pub(crate) mod uprobe;
+pub(crate) mod watch;
 pub(crate) mod work;
 
 use kernel::prelude::*;
+
+/// Returns the top bits, less `shift` of them, of an address's hash. Context: any.
+fn hash(address: u64, shift: u32) -> usize {
+    let mixed = address.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    mixed.checked_shr(shift).unwrap_or(0) as usize
+}
 
 /// The function of a `struct sf_callback`. It gets the address of the structure that begins with
 /// it, and an argument.

@@ -85,9 +85,9 @@ pub(crate) trait Handler: Send + Sync {
 
 /// What follows the function in a `struct sf_sink`.
 #[repr(C)]
-struct Sink<H> {
-    identity: [u64; 2],
-    handler: H,
+pub(super) struct Sink<H> {
+    pub(super) identity: [u64; 2],
+    pub(super) handler: H,
 }
 
 /// A kernel counter, with the copies that tasks have inherited.

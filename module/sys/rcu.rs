@@ -38,7 +38,7 @@ unsafe impl<T: Send + Sync> Sync for RcuSlot<T> {}
 
 impl<T: Send + Sync> RcuSlot<T> {
     /// Context: any.
-    pub(crate) const fn new() -> Self {
+    const fn new() -> Self {
         Self(Atomic::new(null_mut()))
     }
 
@@ -83,6 +83,45 @@ impl<T: Send + Sync> RcuSlot<T> {
 impl<T: Send + Sync> Drop for RcuSlot<T> {
     fn drop(&mut self) {
         self.clear();
+    }
+}
+
+/// The slots in which one key's value may be.
+pub(crate) const WAYS: usize = 8;
+
+/// A set-associative array of [`RcuSlot`]s, which can be searched in a bounded time.
+pub(crate) struct RcuSets<T: Send + Sync + 'static> {
+    slots: KVVec<RcuSlot<T>>,
+    shift: u32,
+}
+
+impl<T: Send + Sync> RcuSets<T> {
+    /// Makes `1 << bits` sets. Context: task, may sleep.
+    pub(crate) fn new(bits: u32) -> Result<Self> {
+        let count = WAYS.checked_shl(bits).ok_or(EINVAL)?;
+        let mut slots = KVVec::with_capacity(count, GFP_KERNEL)?;
+        for _ in 0..count {
+            slots.push(RcuSlot::new(), GFP_KERNEL)?;
+        }
+        let shift = u64::BITS.saturating_sub(bits);
+        Ok(Self { slots, shift })
+    }
+
+    /// Returns the slots for a key, which is an address. Context: any.
+    #[inline]
+    pub(crate) fn set(&self, key: u64) -> &[RcuSlot<T>] {
+        let mut sets = self.slots.chunks_exact(WAYS);
+        sets.nth(super::hash(key, self.shift)).unwrap_or_default()
+    }
+
+    /// Context: any.
+    pub(crate) fn slots(&self) -> &[RcuSlot<T>] {
+        &self.slots
+    }
+
+    /// Context: any.
+    pub(crate) fn values<'a>(&'a self, rcu: &'a Guard) -> impl Iterator<Item = &'a Arc<T>> {
+        self.slots.iter().filter_map(|slot| slot.get(rcu))
     }
 }
 

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only
 
-//! Hooks on exit and exec.
+//! Hooks on fork, exec and exit.
 
-use super::Callback;
+use super::{newborn::Newborn, Callback};
 use kernel::{error::to_result, prelude::*};
 
 unsafe extern "C" {
@@ -21,9 +21,11 @@ pub(crate) enum Point {
     BeforeExec,
     /// At the end of a successful exec.
     AfterExec,
+    /// In the parent, before its new child or thread first runs. Only this gives a [`Newborn`].
+    Fork,
 }
 
-type Action<T> = Callback<(T, fn(&T))>;
+type Action<T> = Callback<(T, fn(&T, Option<&Newborn>))>;
 
 /// Calls a function, in the task concerned, at some [`Point`]s. The function must not sleep.
 ///
@@ -37,7 +39,11 @@ pub(crate) struct Hook<T: Sync> {
 
 impl<T: Sync> Hook<T> {
     /// Context: task, may sleep.
-    pub(crate) fn new(points: &'static [Point], value: T, action: fn(&T)) -> Result<Self> {
+    pub(crate) fn new(
+        points: &'static [Point],
+        value: T,
+        action: fn(&T, Option<&Newborn>),
+    ) -> Result<Self> {
         let callback = Callback {
             func: Self::call,
             value: (value, action),
@@ -57,10 +63,11 @@ impl<T: Sync> Hook<T> {
     /// # Safety
     ///
     /// `callback` is that of a hook that has not finished dropping.
-    unsafe extern "C" fn call(callback: *mut c_void, _: *mut c_void) {
+    unsafe extern "C" fn call(callback: *mut c_void, child: *mut c_void) {
         // SAFETY: It is alive, as required, and `T` may be shared.
         let (value, action) = unsafe { &(*callback.cast::<Action<T>>()).value };
-        action(value);
+        // SAFETY: It is null, or the child of the fork that is waiting for this call.
+        action(value, unsafe { child.cast::<Newborn>().as_ref() });
     }
 }
 

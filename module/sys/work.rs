@@ -51,6 +51,7 @@ impl Runtime {
 impl Drop for Runtime {
     /// Waits until no task is left in the module's text. Context: task, may sleep.
     fn drop(&mut self) {
+        super::newborn::wait_for_jobs();
         sf_work_exit();
     }
 }
@@ -78,7 +79,7 @@ pub(crate) struct Work {
     task: Atomic<*mut bindings::task_struct>,
     /// How often the work was asked for, or zero if it is not open.
     requests: Atomic<u64>,
-    data: [Atomic<u64>; 2],
+    data: [Atomic<u64>; 3],
 }
 
 // SAFETY: `head` is written only by the slot's task before it is queued, and by the kernel's list
@@ -89,8 +90,8 @@ unsafe impl Send for Work {}
 
 impl Work {
     /// Returns what it was queued with. Context: any.
-    pub(crate) fn data(&self) -> [u64; 2] {
-        [self.data[0].load(Relaxed), self.data[1].load(Relaxed)]
+    pub(crate) fn data(&self) -> [u64; 3] {
+        self.data.each_ref().map(|word| word.load(Relaxed))
     }
 
     /// Context: any.
@@ -143,7 +144,7 @@ impl Work {
 /// What came of a request.
 pub(crate) enum Request {
     /// A work with this data is open, and has counted the request.
-    Pending([u64; 2]),
+    Pending([u64; 3]),
     /// No work may be queued now: the task is finishing one, or is exiting.
     Refused,
     /// The task's window is full.
@@ -210,7 +211,7 @@ impl<W: Worker> Pool<W> {
                 owner: Atomic::new(owner),
                 task: Atomic::new(null_mut()),
                 requests: Atomic::new(0),
-                data: [Atomic::new(0), Atomic::new(0)],
+                data: [0; 3].map(Atomic::new),
             };
             slots.works.push(work, GFP_KERNEL)?;
         }
@@ -229,8 +230,7 @@ impl<W: Worker> Pool<W> {
 
     /// Returns the slots that the current task can use. Context: any.
     fn window(&self) -> &[Work] {
-        let hash = (Task::current_raw() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let first = hash.checked_shr(self.slots().shift).unwrap_or(0) as usize;
+        let first = super::hash(Task::current_raw() as u64, self.slots().shift);
         let rest = self.slots().works.get(first..).unwrap_or_default();
         rest.get(..WINDOW).unwrap_or_default()
     }
@@ -245,7 +245,7 @@ impl<W: Worker> Pool<W> {
     /// unless that is `None`.
     ///
     /// Context: any. An NMI is not preemptible, and so needs no more care than that.
-    pub(crate) fn request(&self, data: impl FnOnce() -> Option<[u64; 2]>) -> Request {
+    pub(crate) fn request(&self, data: impl FnOnce() -> Option<[u64; 3]>) -> Request {
         let mut finishing = false;
         for work in self.mine() {
             if work.join() {
@@ -271,8 +271,9 @@ impl<W: Worker> Pool<W> {
             work.free();
             return Request::Refused;
         };
-        work.data[0].store(data[0], Relaxed);
-        work.data[1].store(data[1], Relaxed);
+        for (word, value) in work.data.iter().zip(data) {
+            word.store(value, Relaxed);
+        }
         work.requests.store(1, Release);
         Request::Pending(data)
     }

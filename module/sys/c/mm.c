@@ -52,6 +52,21 @@ static struct file *describe(struct mm_struct *mm, struct vm_area_struct *vma,
 	return NULL;
 }
 
+struct mm_struct *sf_mm_current(void)
+{
+	return current->mm;
+}
+
+/* The caller holds the mmap lock. */
+struct file *sf_vma_describe(struct vm_area_struct *vma, struct sf_mapping *out)
+{
+	struct file *file = describe(vma ? vma->vm_mm : NULL, vma, out);
+
+	if (file)
+		sf_file_key(file, &out->key);
+	return file;
+}
+
 /* No lock will do here: releasing the mmap lock or a VMA lock can wake a task. */
 void sf_mm_peek(u64 address, struct sf_mapping *out)
 {
@@ -85,9 +100,9 @@ struct file *sf_mm_find(struct mm_struct *mm, u64 address, struct sf_mapping *ou
 		*out = (struct sf_mapping) { .kind = SF_BUSY };
 		return NULL;
 	}
-	file = describe(mm, vma_lookup(mm, address), out);
+	file = sf_vma_describe(vma_lookup(mm, address), out);
 	if (file)
-		sf_file_key(get_file(file), &out->key);
+		get_file(file);
 	mmap_read_unlock(mm);
 	return file;
 }

@@ -62,24 +62,38 @@ struct perf_event *sf_perf_open(const struct sf_event *event, int cpu, struct ta
 	return perf_event_create_kernel_counter(&attr, cpu, task, sink ? overflow : NULL, sink);
 }
 
-bool sf_perf_has_twin(struct task_struct *task, int cpu, const struct sf_sink *sink)
+/* Returns a task's event of the sink's identity for a CPU. The caller is in an RCU section. */
+static struct perf_event *find_twin(struct task_struct *task, int cpu, const struct sf_sink *sink)
 {
-	struct perf_event_context *context;
+	/* Contexts, events and sinks are all freed only after a grace period. */
+	struct perf_event_context *context = rcu_dereference(task->perf_event_ctxp);
 	const struct sf_sink *other;
 	struct perf_event *event;
 
-	/* Contexts, events and sinks are all freed only after a grace period. */
-	guard(rcu)();
-	context = rcu_dereference(task->perf_event_ctxp);
 	if (!context)
-		return false;
+		return NULL;
 	list_for_each_entry_rcu(event, &context->event_list, event_entry) {
 		other = event->overflow_handler_context;
 		if (event->overflow_handler == overflow && event->cpu == cpu &&
 		    !memcmp(other->identity, sink->identity, sizeof(sink->identity)))
-			return true;
+			return event;
 	}
-	return false;
+	return NULL;
+}
+
+bool sf_perf_has_twin(struct task_struct *task, int cpu, const struct sf_sink *sink)
+{
+	guard(rcu)();
+	return find_twin(task, cpu, sink);
+}
+
+bool sf_perf_follows(struct task_struct *task, const struct sf_sink *sink)
+{
+	struct perf_event *event;
+
+	guard(rcu)();
+	event = find_twin(task, -1, sink);
+	return event && READ_ONCE(event->state) > PERF_EVENT_STATE_OFF;
 }
 
 void sf_perf_close(struct perf_event *event)

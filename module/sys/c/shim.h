@@ -18,6 +18,7 @@ struct pid_namespace;
 struct poll_table_struct;
 struct pt_regs;
 struct task_struct;
+struct vm_area_struct;
 
 /* The head of a Rust `Callback`. */
 struct sf_callback {
@@ -46,6 +47,8 @@ struct sf_user_regs {
 };
 
 u32 sf_task_phase(struct task_struct *task);
+bool sf_task_is_native(void);
+bool sf_task_shares_memory(struct task_struct *task);
 void sf_task_regs(struct pt_regs *regs, struct sf_user_regs *out);
 struct mm_struct *sf_task_snapshot(struct task_struct *task, struct sf_user_regs *out);
 bool sf_task_switches(struct task_struct *task, u64 *count);
@@ -100,6 +103,8 @@ struct sf_word {
 	u64 failed;
 };
 
+struct mm_struct *sf_mm_current(void);
+struct file *sf_vma_describe(struct vm_area_struct *vma, struct sf_mapping *out);
 void sf_mm_peek(u64 address, struct sf_mapping *out);
 struct file *sf_mm_find(struct mm_struct *mm, u64 address, struct sf_mapping *out);
 int sf_mm_read_page(struct mm_struct *mm, u64 address, void *buffer);
@@ -110,6 +115,7 @@ struct sf_word sf_read_word(u64 address);
 
 /* work.c */
 bool sf_work_add(struct callback_head *work);
+void sf_work_add_newborn(struct task_struct *task, struct callback_head *work);
 bool sf_work_cancel(struct task_struct *task, struct callback_head *work);
 void sf_work_init(void);
 void sf_work_exit(void);
@@ -146,14 +152,45 @@ struct sf_sink {
 struct perf_event *sf_perf_open(const struct sf_event *event, int cpu, struct task_struct *task,
 				struct sf_sink *sink);
 bool sf_perf_has_twin(struct task_struct *task, int cpu, const struct sf_sink *sink);
+bool sf_perf_follows(struct task_struct *task, const struct sf_sink *sink);
 void sf_perf_close(struct perf_event *event);
 size_t sf_perf_kernel_frames(struct pt_regs *regs, u64 *frames, size_t room);
 
 /* tracepoint.c */
-enum sf_point { SF_EXIT, SF_BEFORE_EXEC, SF_AFTER_EXEC };
+enum sf_point { SF_EXIT, SF_BEFORE_EXEC, SF_AFTER_EXEC, SF_FORK };
 
 int sf_tracepoint_attach(u32 point, struct sf_callback *callback);
 void sf_tracepoint_detach(u32 point, struct sf_callback *callback);
 void sf_tracepoint_wait(void);
+
+/* redirect.c */
+enum sf_what { SF_CALLCHAIN, SF_DEFERRED, SF_MAPPED, SF_INTEREST };
+
+struct sf_redirected {
+	u32 what;
+	void *subject;
+	u64 *frames;
+	size_t room;
+};
+
+bool sf_redirect_enabled(void);
+int sf_redirect_install(struct sf_callback *callback);
+void sf_redirect_remove(void);
+
+/* uprobe.c */
+struct sf_uprobe *sf_uprobe_open(int fd, u64 offset, struct sf_sink *sink);
+void sf_uprobe_close(struct sf_uprobe *probe);
+
+/* watch.c */
+struct sf_unmapped {
+	struct mm_struct *mm;
+	u64 start;
+	u64 end;
+	bool gone;
+};
+
+int sf_watch_current(void);
+void sf_watch_start(struct sf_callback *callback);
+void sf_watch_stop(void);
 
 #endif

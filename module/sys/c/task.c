@@ -3,6 +3,7 @@
 
 #include <linux/capability.h>
 #include <linux/cgroup.h>
+#include <linux/compat.h>
 #include <linux/mm.h>
 #include <linux/pid_namespace.h>
 #include <linux/ptrace.h>
@@ -26,6 +27,20 @@ u32 sf_task_phase(struct task_struct *task)
 	if (task->flags & PF_EXITING)
 		return SF_EXITING;
 	return task->in_execve ? SF_IN_EXEC : SF_RUNNING;
+}
+
+bool sf_task_is_native(void)
+{
+#ifdef CONFIG_X86_64
+	return user_64bit_mode(task_pt_regs(current));
+#else
+	return !is_compat_task();
+#endif
+}
+
+bool sf_task_shares_memory(struct task_struct *task)
+{
+	return task->mm == current->mm;
 }
 
 #ifdef CONFIG_X86_64
@@ -63,6 +78,10 @@ void sf_task_regs(struct pt_regs *regs, struct sf_user_regs *out)
 
 	if (unlikely(utask) && utask->state == UTASK_SSTEP && out->pc == utask->xol_vaddr)
 		out->pc = utask->vaddr;
+	/* A hit that waits to be handled has left the PC behind the breakpoint, on x86. */
+	else if (IS_ENABLED(CONFIG_X86) && unlikely(test_thread_flag(TIF_UPROBE)) &&
+		 !(utask && utask->active_uprobe))
+		out->pc -= UPROBE_SWBP_INSN_SIZE;
 #endif
 }
 

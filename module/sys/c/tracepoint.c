@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* Probes on the scheduler's exit and exec tracepoints, which are not exported. */
+/* Probes on the scheduler's fork, exec and exit tracepoints, which are not exported. */
 
 #include <linux/binfmts.h>
 #include <linux/string.h>
@@ -7,25 +7,30 @@
 
 #include "shim.h"
 
-static void call(struct sf_callback *callback)
+static void call(struct sf_callback *callback, struct task_struct *child)
 {
-	callback->func(callback, NULL);
+	callback->func(callback, child);
 }
 
 static void on_exit(void *data, struct task_struct *task, bool group_dead)
 {
-	call(data);
+	call(data, NULL);
 }
 
 static void before_exec(void *data, struct task_struct *task, struct linux_binprm *bprm)
 {
-	call(data);
+	call(data, NULL);
 }
 
 static void after_exec(void *data, struct task_struct *task, pid_t old_pid,
 		       struct linux_binprm *bprm)
 {
-	call(data);
+	call(data, NULL);
+}
+
+static void on_fork(void *data, struct task_struct *parent, struct task_struct *child)
+{
+	call(data, child);
 }
 
 static const struct {
@@ -35,6 +40,7 @@ static const struct {
 	[SF_EXIT] = { "sched_process_exit", on_exit },
 	[SF_BEFORE_EXEC] = { "sched_prepare_exec", before_exec },
 	[SF_AFTER_EXEC] = { "sched_process_exec", after_exec },
+	[SF_FORK] = { "sched_process_fork", on_fork },
 };
 
 struct search {

@@ -19,22 +19,33 @@ static void nothing(struct irq_work *work)
 {
 }
 
+static void push(struct task_struct *task, struct callback_head *work)
+{
+	struct callback_head *first = READ_ONCE(task->task_works);
+
+	do
+		work->next = first;
+	while (!try_cmpxchg(&task->task_works, &first, work));
+	set_tsk_thread_flag(task, TIF_NOTIFY_RESUME);
+}
+
 bool sf_work_add(struct callback_head *work)
 {
-	struct callback_head *first = READ_ONCE(current->task_works);
-
 	/* The list is closed, with a private marker, only after current has set this flag. */
 	if (current->flags & PF_EXITING)
 		return false;
-	do
-		work->next = first;
-	while (!try_cmpxchg(&current->task_works, &first, work));
-	set_thread_flag(TIF_NOTIFY_RESUME);
+	push(current, work);
 
 	/* The return from an NMI does not look at the flag; that from an interrupt does. */
 	if (in_nmi())
 		irq_work_queue(this_cpu_ptr(&resume_irq));
 	return true;
+}
+
+/* A task that has not run yet has not closed its list. */
+void sf_work_add_newborn(struct task_struct *task, struct callback_head *work)
+{
+	push(task, work);
 }
 
 bool sf_work_cancel(struct task_struct *task, struct callback_head *work)

@@ -1,0 +1,165 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! Stacks for stock perf and BPF, in place of the kernel's frame-pointer walks.
+//!
+//! Their callers take addresses only, with no end reason and no second chance. So a walk that
+//! misses something goes on by frame pointers, as the kernel's would have, and has the task make up
+//! for the miss before the next.
+
+use crate::{
+    sframe::stack::{End, Sources},
+    sys::{
+        cpu::Scratch,
+        mm::{Kind, Mapping, NoFault},
+        redirect::StandIn,
+        task::{self, Phase, UserRegs},
+    },
+    walk_now::{self, Frames, OnMiss, Walked},
+    walk_patient::{Process, Trace},
+    warm::Warmer,
+    Shared, ARCH,
+};
+use kernel::{
+    prelude::*,
+    sync::{rcu, Arc},
+};
+
+/// More frames than a perf record can hold.
+const MAX_DEPTH: usize = 8192;
+
+pub(crate) struct DropIn {
+    shared: Shared,
+    warmer: Arc<Warmer>,
+    /// For the frames' sources, which nobody here reads.
+    sources: Scratch<[u8; MAX_DEPTH]>,
+}
+
+impl DropIn {
+    /// Context: task, may sleep.
+    pub(crate) fn new(shared: Shared, warmer: Arc<Warmer>) -> Result<Self> {
+        Ok(Self {
+            shared,
+            warmer,
+            sources: Scratch::new()?,
+        })
+    }
+
+    /// Context: any.
+    fn walk_now(&self, regs: &UserRegs, frames: &mut [u64]) -> Walked {
+        let walk = |sources: &mut [u8; MAX_DEPTH]| {
+            let out = &mut Frames {
+                addresses: frames,
+                sources,
+            };
+            walk_now::walk(&self.shared, Sources::ALL, OnMiss::Guess, regs, out)
+        };
+        let walked = self.sources.with(walk);
+        walked.unwrap_or(Walked::empty(End::Busy))
+    }
+
+    /// Counts a walk, and returns the number of frames to give. Context: any.
+    fn finish(&self, regs: &UserRegs, frames: &mut [u64], walked: &Walked) -> usize {
+        self.shared.ledger.count_drop_in(walked.missed.is_some());
+        match walked.end {
+            End::Complete => walked.frames,
+            _ => follow_frame_records(regs, frames, walked.frames),
+        }
+    }
+}
+
+/// Adds what the kernel's own walk would have found beyond the last of `length` frames, so that a
+/// stack is never the worse for this module. Returns the new length. Context: any.
+fn follow_frame_records(regs: &UserRegs, frames: &mut [u64], length: usize) -> usize {
+    let Some((first, callers)) = frames.split_first_mut() else {
+        return 0;
+    };
+    *first = regs.pc;
+    let mut found = length.saturating_sub(1);
+    let known = callers.get(..found).unwrap_or_default();
+    let last = known.last().copied();
+    // In a recursion, the last frame's address turns up before the last frame does.
+    let mut to_pass = known
+        .iter()
+        .filter(|&&address| Some(address) == last)
+        .count();
+
+    let rcu = rcu::read_lock();
+    let mut memory = NoFault::new();
+    let mut text = 0..0;
+    let mut fp = regs.general.get(usize::from(ARCH.fp())).copied();
+    for _ in 0..callers.len() {
+        let record = fp.filter(|&fp| fp != 0);
+        let Some(address) = record.and_then(|fp| memory.read(fp.wrapping_add(8))) else {
+            break;
+        };
+        let address = address & !regs.pac_mask;
+        fp = record.and_then(|fp| memory.read(fp).filter(|&next| next != fp));
+        if let Some(fewer) = to_pass.checked_sub(1) {
+            to_pass = if Some(address) == last {
+                fewer
+            } else {
+                to_pass
+            };
+            continue;
+        }
+        if !text.contains(&address) {
+            let mapping = Mapping::peek(address.wrapping_sub(1), &rcu);
+            if matches!(mapping.kind(), Kind::Unmapped | Kind::Data) {
+                break;
+            }
+            text = mapping.range();
+        }
+        let Some(place) = callers.get_mut(found) else {
+            break;
+        };
+        *place = address;
+        found = found.saturating_add(1);
+    }
+    found.saturating_add(1)
+}
+
+impl StandIn for DropIn {
+    fn callchain(&self, regs: &UserRegs, frames: &mut [u64]) -> usize {
+        self.shared.ledger.note_demand();
+        // In exec, the registers may be the old program's and the memory the new one's.
+        if matches!(task::current_phase(), Phase::NoUserStack | Phase::InExec) {
+            return 0;
+        }
+        let walked = self.walk_now(regs, frames);
+        // A change of the map is over by the time that task work could run.
+        if let Some(address) = walked.missed.filter(|_| walked.end != End::Busy) {
+            self.warmer.after_miss(address);
+        }
+        self.finish(regs, frames, &walked)
+    }
+
+    fn deferred(&self, frames: &mut [u64]) -> usize {
+        self.shared.ledger.note_demand();
+        if task::current_phase() == Phase::NoUserStack {
+            return 0;
+        }
+        let regs = UserRegs::current();
+        let mut walked = self.walk_now(&regs, frames);
+        if walked.missed.is_some() {
+            let process = Process::of(&self.shared, current!());
+            if let Some((process, mut trace)) = process.zip(Trace::new(frames.len()).ok()) {
+                trace.fill(|out| process.walk(Sources::ALL, out));
+                // A table that is out of reach even now costs less as a guess.
+                if !trace.walked.end.needs_sleep() {
+                    let sources = &mut [];
+                    let addresses = &mut *frames;
+                    walked = trace.copy_to(&mut Frames { addresses, sources });
+                }
+            }
+        }
+        self.finish(&regs, frames, &walked)
+    }
+
+    fn mapped(&self, mapping: &Mapping) {
+        self.warmer.after_mmap(mapping);
+    }
+
+    fn interest(&self) {
+        self.shared.ledger.note_demand();
+    }
+}

@@ -1,0 +1,132 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! The events, probes and hooks that feed a recording. Context of all: task, may sleep.
+
+use crate::{
+    probe::Prober,
+    recording::{self, Pending, Recording},
+    sampler::Sampler,
+    sframe::abi::{self, Event},
+    sys::{
+        perf::{self, Attributes, Events},
+        task::{self, Cgroup},
+        tracepoint::{Hook, Point},
+        uprobe::Uprobe,
+    },
+};
+use kernel::{
+    prelude::*,
+    sync::{aref::ARef, Arc},
+};
+
+/// Each thread that is blocked in an off-CPU recording holds one of these many slots.
+const SLOT_BITS: u32 = 14;
+/// The most events of one recording. Attaching to a running process takes one for each thread.
+const MAX_EVENTS: usize = 1 << 16;
+/// The most probes of one recording. A function that is inlined takes one for each copy.
+const MAX_PROBES: usize = 256;
+/// The kernel's default for `perf_event_max_sample_rate`, whose value a module cannot read. Its
+/// throttling applies all the same.
+const MAX_FREQUENCY: u64 = 100_000;
+
+/// What feeds a recording until it is stopped.
+pub(crate) struct Producers {
+    probes: KVec<Uprobe<Prober>>,
+    events: Events<Sampler>,
+    _hook: Hook<Arc<Pending>>,
+    pending: Arc<Pending>,
+}
+
+impl Producers {
+    pub(crate) fn new(recording: Arc<Recording>) -> Result<Self> {
+        let pending = Arc::new(Pending::new(SLOT_BITS, recording)?, GFP_KERNEL)?;
+        let points = &[Point::Exit, Point::BeforeExec];
+        Ok(Self {
+            probes: KVec::new(),
+            events: Events::new(),
+            _hook: Hook::new(points, pending.clone(), |pending, _| {
+                recording::settle_current(pending)
+            })?,
+            pending,
+        })
+    }
+
+    /// Makes the checks of `perf_event_open`, which the kernel skips for its own counters.
+    pub(crate) fn add(&mut self, event: &Event) -> Result {
+        let has = |flag| event.flags & flag != 0;
+        let longest = match has(Event::FREQUENCY) {
+            true => MAX_FREQUENCY,
+            false => i64::MAX as u64,
+        };
+        if event.flags >= Event::EXCLUDE_RECORDER << 1
+            || !perf::TYPES.contains(&event.kind)
+            || !(1..=longest).contains(&event.period)
+            || event.cpu < -1
+            || (event.tid == -1 && event.cpu == -1)
+        {
+            return Err(EINVAL);
+        }
+        if self.events.len() >= MAX_EVENTS {
+            return Err(EMFILE);
+        }
+        let task = match event.tid {
+            -1 => None,
+            0 => Some(ARef::from(&**current!())),
+            tid => Some(task::find(tid)?),
+        };
+        let attributes = Attributes {
+            config: event.config,
+            period: event.period,
+            breakpoint_address: event.breakpoint_address,
+            breakpoint_length: event.breakpoint_length,
+            breakpoint_type: event.breakpoint_type,
+            kind: event.kind,
+            frequency: has(Event::FREQUENCY),
+            inherit: has(Event::INHERIT),
+            enable_on_exec: has(Event::ENABLE_ON_EXEC),
+            exclude_user: has(Event::EXCLUDE_USER),
+            exclude_kernel: has(Event::EXCLUDE_KERNEL),
+        };
+        let sampler = Sampler {
+            pending: self.pending.clone(),
+            id: event.id,
+            flags: event.flags,
+            cgroup: (event.cgroup != 0)
+                .then(|| Cgroup::find(event.cgroup))
+                .transpose()?,
+            recorder: current!().tgid(),
+        };
+        let identity = self.identity(event.id);
+        let events = &mut self.events;
+        events.add(&attributes, event.cpu, task.as_deref(), identity, sampler)
+    }
+
+    /// Tells this recording's events of one ID from all others.
+    fn identity(&self, id: u64) -> [u64; 2] {
+        [Arc::as_ptr(&self.pending) as u64, id]
+    }
+
+    pub(crate) fn add_probe(&mut self, probe: &abi::Probe) -> Result {
+        if self.probes.len() >= MAX_PROBES {
+            return Err(EMFILE);
+        }
+        let prober = Prober::new(self.pending.worker().clone(), probe)?;
+        let probe = Uprobe::new(probe.fd, probe.offset, self.identity(probe.id), prober)?;
+        Ok(self.probes.push(probe, GFP_KERNEL)?)
+    }
+
+    /// Removes the events, and gives each cookie that remains its stack.
+    pub(crate) fn stop(mut self) {
+        self.probes.clear();
+        self.events.clear();
+        recording::settle_all(&self.pending);
+    }
+}
+
+impl Drop for Producers {
+    /// The hook goes only after this, since a cookie must not outlive its task's memory.
+    fn drop(&mut self) {
+        self.events.clear();
+        recording::abandon_all(&self.pending);
+    }
+}

@@ -1,0 +1,68 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! Running something in a new process before its first instruction.
+
+use kernel::{
+    bindings,
+    prelude::*,
+    sync::atomic::{Acquire, Atomic, Full, Relaxed},
+    task::Task,
+    time::{delay::fsleep, Delta},
+};
+
+unsafe extern "C" {
+    fn sf_work_add_newborn(task: *mut c_void, work: *mut c_void);
+    fn sf_task_shares_memory(task: *mut c_void) -> bool;
+}
+
+/// The jobs that are queued or running.
+static JOBS: Atomic<usize> = Atomic::new(0);
+
+#[repr(C)]
+struct Job<F> {
+    head: bindings::callback_head,
+    action: F,
+}
+
+/// A child of the current task that has not run yet, and cannot while this is borrowed.
+#[repr(transparent)]
+pub(crate) struct Newborn(Task);
+
+impl Newborn {
+    /// Tells whether it uses this task's memory, as a thread does. Context: task.
+    pub(crate) fn shares_memory(&self) -> bool {
+        // SAFETY: The child is alive.
+        unsafe { sf_task_shares_memory(self.0.as_ptr().cast()) }
+    }
+
+    /// Has the child run `action` as task work, where it may sleep. Context: task.
+    pub(crate) fn run<F: FnOnce() + Send + 'static>(&self, action: F) -> Result {
+        let head = bindings::callback_head {
+            next: core::ptr::null_mut(),
+            func: Some(call::<F>),
+        };
+        let job = KBox::into_raw(KBox::new(Job { head, action }, GFP_NOWAIT)?);
+        JOBS.add(1, Relaxed);
+        // SAFETY: The child has not run, and the job, which begins with its head, is left to `call`.
+        unsafe { sf_work_add_newborn(self.0.as_ptr().cast(), job.cast()) };
+        Ok(())
+    }
+}
+
+/// # Safety
+///
+/// `head` is that of a job which `run` has queued.
+unsafe extern "C" fn call<F: FnOnce()>(head: *mut bindings::callback_head) {
+    // SAFETY: It is the box from `run`, and task work runs once.
+    let job = unsafe { KBox::from_raw(head.cast::<Job<F>>()) };
+    (KBox::into_inner(job).action)();
+    // From here on only `Runtime` keeps this text.
+    JOBS.fetch_sub(1, Full);
+}
+
+/// Waits until all jobs are done, once no more are queued. Context: task, may sleep.
+pub(super) fn wait_for_jobs() {
+    while JOBS.load(Acquire) != 0 {
+        fsleep(Delta::from_millis(1));
+    }
+}

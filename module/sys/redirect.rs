@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! Taking over the kernel's own walks of user stacks, and seeing what processes map.
+
+use super::{mm::Mapping, task::UserRegs, Callback};
+use kernel::{error::to_result, prelude::*};
+
+unsafe extern "C" {
+    safe fn sf_redirect_enabled() -> bool;
+    fn sf_redirect_install(callback: *const c_void) -> c_int;
+    fn sf_redirect_remove();
+}
+
+/// Returns the module parameter `drop_in`. Context: any.
+pub(crate) fn is_enabled() -> bool {
+    sf_redirect_enabled()
+}
+
+/// What stands in for the kernel. A walk is of the current task, and returns its number of frames.
+pub(crate) trait StandIn: Send + Sync {
+    /// Is `perf_callchain_user`. Context: any. Preemption is off.
+    fn callchain(&self, regs: &UserRegs, frames: &mut [u64]) -> usize;
+    /// Is `unwind_user`, where there is one. Context: task, may sleep.
+    fn deferred(&self, frames: &mut [u64]) -> usize;
+    /// The task has mapped a file as executable. Context: task, with the mmap lock held.
+    fn mapped(&self, mapping: &Mapping);
+    /// Somebody has set up an event or a BPF program that asks for stacks. Context: task.
+    fn interest(&self);
+}
+
+/// `enum sf_what`.
+#[repr(u32)]
+#[expect(dead_code, reason = "only C makes the values")]
+enum What {
+    Callchain,
+    Deferred,
+    Mapped,
+    Interest,
+}
+
+/// `struct sf_redirected`.
+#[repr(C)]
+struct Redirected {
+    what: What,
+    subject: *mut c_void,
+    frames: *mut u64,
+    /// Becomes the number of frames.
+    room: usize,
+}
+
+/// The installed hooks.
+///
+/// # Invariants
+///
+/// C calls this callback, and no other, until `drop`.
+pub(crate) struct Redirect<S: StandIn> {
+    _callback: KBox<Callback<S>>,
+}
+
+impl<S: StandIn> Redirect<S> {
+    /// Context: module initialisation, once. A [`super::work::Runtime`] must outlive the result.
+    pub(crate) fn install(_module: &'static ThisModule, value: S) -> Result<Self> {
+        let func = Self::call;
+        let callback = KBox::new(Callback { func, value }, GFP_KERNEL)?;
+        // SAFETY: The callback is boxed. After a failure, as after `drop`, no call is left.
+        to_result(unsafe { sf_redirect_install(callback.as_ptr()) })?;
+        Ok(Self {
+            _callback: callback,
+        })
+    }
+
+    /// # Safety
+    ///
+    /// `callback` is installed, and `request` is a `struct sf_redirected` as `redirect.c` makes it.
+    unsafe extern "C" fn call(callback: *mut c_void, request: *mut c_void) {
+        // SAFETY: Both are valid for this call, and so is what the request points at: the
+        // registers or the mapping that go with `what`, and for a walk `room` words that are ours.
+        unsafe {
+            let stand_in = &(*callback.cast::<Callback<S>>()).value;
+            let request = &mut *request.cast::<Redirected>();
+            let frames = || core::slice::from_raw_parts_mut(request.frames, request.room);
+            let count = match request.what {
+                What::Callchain => {
+                    stand_in.callchain(&UserRegs::from_raw(request.subject), frames())
+                }
+                What::Deferred => stand_in.deferred(frames()),
+                What::Mapped => return stand_in.mapped(&*request.subject.cast()),
+                What::Interest => return stand_in.interest(),
+            };
+            request.room = request.room.min(count);
+        }
+    }
+}
+
+impl<S: StandIn> Drop for Redirect<S> {
+    /// Context: task, may sleep.
+    fn drop(&mut self) {
+        // SAFETY: The hooks are installed by the invariant.
+        unsafe { sf_redirect_remove() }
+    }
+}
