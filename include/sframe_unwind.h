@@ -1,0 +1,200 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * The ioctls of /dev/sframe. docs/abi.md says how to use them, and sframe/src/abi.rs describes each
+ * field. A test keeps this file in step with that one.
+ */
+#ifndef SFRAME_UNWIND_H
+#define SFRAME_UNWIND_H
+
+#include <linux/ioctl.h>
+#include <linux/types.h>
+
+#define SFRAME_DEVICE		"/dev/sframe"
+#define SFRAME_ABI_VERSION	1
+
+#define SFRAME_DEFAULT_DEPTH	1024
+#define SFRAME_MAX_DEPTH	7000
+#define SFRAME_MAX_FETCHES	8
+#define SFRAME_MAX_RECORD	(1 << 16)
+#define SFRAME_MIN_BUFFER	(1 << 17)
+#define SFRAME_MAX_BUFFER	(1 << 28)
+
+/* Needs no privilege, and returns SFRAME_ABI_VERSION. */
+#define SFRAME_GET_VERSION	_IO(0xde, 0)
+
+/* Code without a file. These need no privilege. */
+
+struct sframe_code {
+	__u64 table;
+	__u64 table_size;
+	__u64 text;
+	__u64 text_size;
+};
+
+#define SFRAME_REGISTER_CODE	_IOW(0xde, 10, struct sframe_code)
+#define SFRAME_UNREGISTER_CODE	_IOW(0xde, 11, struct sframe_code)
+
+/* Stacks. All that follows needs CAP_PERFMON. */
+
+#define SFRAME_SOURCES_SFRAME	1
+#define SFRAME_SOURCES_EH_FRAME	2
+#define SFRAME_SOURCES_FP	4
+#define SFRAME_SOURCES_ALL	7
+
+enum sframe_source {
+	SFRAME_SOURCE_NONE,
+	SFRAME_SOURCE_SFRAME,
+	SFRAME_SOURCE_EH_FRAME,
+	SFRAME_SOURCE_FP,
+	SFRAME_SOURCE_SIGNAL,
+};
+
+enum sframe_end {
+	SFRAME_END_COMPLETE = 1,
+	SFRAME_END_NO_RULE,
+	SFRAME_END_BAD_STACK,
+	SFRAME_END_DEPTH,
+	SFRAME_END_UNSUPPORTED,
+	SFRAME_END_NO_USER_STACK,
+	SFRAME_END_NO_TABLE,
+	SFRAME_END_NOT_RESIDENT,
+	SFRAME_END_BUSY,
+	SFRAME_END_NO_SLOT,
+	SFRAME_END_LOST,
+};
+
+struct sframe_stack {
+	__s32 tid;
+	__u32 sources;
+	__u32 depth;
+	__u32 end;
+	__u64 addresses;
+	__u64 frame_sources;
+};
+
+#define SFRAME_GET_STACK	_IOWR(0xde, 7, struct sframe_stack)
+
+/* Recording. */
+
+struct sframe_config {
+	__u32 sources;
+	__u32 depth;
+	__u32 buffer_size;
+	__u32 flags;
+};
+
+#define SFRAME_EVENT_FREQUENCY			(1 << 0)
+#define SFRAME_EVENT_INHERIT			(1 << 1)
+#define SFRAME_EVENT_ENABLE_ON_EXEC		(1 << 2)
+#define SFRAME_EVENT_EXCLUDE_USER		(1 << 3)
+#define SFRAME_EVENT_EXCLUDE_KERNEL		(1 << 4)
+#define SFRAME_EVENT_EXCLUDE_KERNEL_FRAMES	(1 << 5)
+#define SFRAME_EVENT_EXCLUDE_IDLE		(1 << 6)
+#define SFRAME_EVENT_EXCLUDE_RECORDER		(1 << 7)
+
+struct sframe_event {
+	__u64 id;
+	__u32 kind;
+	__u32 flags;
+	__u64 config;
+	__u64 period;
+	__s32 tid;
+	__s32 cpu;
+	__u64 breakpoint_address;
+	__u32 breakpoint_length;
+	__u32 breakpoint_type;
+	__u64 cgroup;
+};
+
+struct sframe_blocked {
+	__u64 id;
+	__s32 tid;
+	__u32 flags;
+};
+
+#define SFRAME_FETCH_PC		32
+#define SFRAME_FETCH_VALUE	0
+#define SFRAME_FETCH_STRING	0xff
+#define SFRAME_FETCH_MAX_STRING	255
+#define SFRAME_FETCH_UNREADABLE	(~0ULL)
+
+struct sframe_fetch {
+	__u8 base;
+	__u8 pointers;
+	__u8 size;
+	__u8 reserved[5];
+	__s64 offsets[3];
+};
+
+struct sframe_probe {
+	__u64 id;
+	__u64 offset;
+	__s32 fd;
+	__u32 fetch_count;
+	struct sframe_fetch fetches[SFRAME_MAX_FETCHES];
+};
+
+struct sframe_counters {
+	__u64 samples;
+	__u64 lost;
+	__u64 deferred;
+	__u64 walks;
+	__u64 throttled;
+	__u64 ends[16];
+};
+
+#define SFRAME_START		_IOW(0xde, 1, struct sframe_config)
+#define SFRAME_ADD_EVENT	_IOW(0xde, 2, struct sframe_event)
+#define SFRAME_STOP		_IO(0xde, 3)
+#define SFRAME_GET_COUNTERS	_IOR(0xde, 4, struct sframe_counters)
+#define SFRAME_SAMPLE_BLOCKED	_IOW(0xde, 8, struct sframe_blocked)
+#define SFRAME_ADD_PROBE	_IOW(0xde, 9, struct sframe_probe)
+
+/* Status. */
+
+#define SFRAME_STATUS_DROP_IN_UNAVAILABLE	0
+#define SFRAME_STATUS_DROP_IN_OFF		1
+#define SFRAME_STATUS_DROP_IN_ON		2
+
+struct sframe_status {
+	__u64 files;
+	__u64 tables;
+	__u64 rows;
+	__u64 bytes;
+	__u64 byte_limit;
+	__u64 builds;
+	__u64 evictions;
+	__u64 refused_files;
+	__u64 damaged_functions;
+	__u64 overruled_functions;
+	__u64 recordings;
+	__u64 pending;
+	__u64 code_ranges;
+	__u64 drop_in;
+	__u64 drop_in_stacks;
+	__u64 drop_in_misses;
+	struct sframe_counters counters;
+};
+
+#define SFRAME_OBJECT_EXEC	1
+#define SFRAME_OBJECT_MMAP	2
+#define SFRAME_OBJECT_WALK	3
+
+struct sframe_object {
+	__s32 tid;
+	__u32 registered;
+	__u64 address;
+	__u64 load_bias;
+	__u64 sframe;
+	__u64 rows;
+	__u64 bytes;
+	__u32 sframe_functions;
+	__u32 eh_frame_functions;
+	__u32 damaged_functions;
+	__u32 overruled_functions;
+};
+
+#define SFRAME_GET_STATUS	_IOR(0xde, 5, struct sframe_status)
+#define SFRAME_GET_OBJECT	_IOWR(0xde, 6, struct sframe_object)
+
+#endif
