@@ -37,6 +37,7 @@ pub use self::live::{mappings, Name, Process};
 use self::object::Origin;
 pub(crate) use self::object::{ObjectId, Objects, Place};
 use self::perf_map::PerfMap;
+pub use self::search::debug_file;
 pub(crate) use self::search::Search;
 use self::table::Table;
 use crate::escape::{decode, hex};

@@ -106,6 +106,21 @@ impl Search {
     }
 }
 
+/// Opens the separate debug file of a program on this machine: by its build ID, by its debug link,
+/// or from the servers in `DEBUGINFOD_URLS`.
+pub fn debug_file(program: &Path) -> Option<File> {
+    let program = program.canonicalize().ok()?;
+    let search = Search {
+        debuginfod: Debuginfod::from_env(),
+        ..Search::here(u64::MAX)
+    };
+    let mut file = search
+        .debug_file(&program, &Elf::open(&program)?.facts)?
+        .file;
+    file.rewind().ok()?;
+    Some(file)
+}
+
 fn under(root: &Path, path: &Path) -> PathBuf {
     root.join(path.strip_prefix("/").unwrap_or(path))
 }

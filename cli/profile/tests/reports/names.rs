@@ -8,7 +8,7 @@ use std::process::Command;
 
 use serde_json::json;
 use sframe_unwind_profile::recording::side_band;
-use sframe_unwind_profile::symbols::Process;
+use sframe_unwind_profile::symbols::{debug_file, Process};
 
 use crate::support::{run, Program, Report, Sample, Scene, BASE, PID};
 
@@ -110,6 +110,17 @@ fn debug_files_are_found_by_build_id_and_by_link() {
             assert_eq!(scene.folded(&arguments), "app;[app.so] 1\n", "{place:?}");
         }
     }
+}
+
+#[test]
+fn the_debug_file_of_a_program_is_opened_at_its_start() {
+    let (scene, app) = one_sample(&[], |scene, app| app.split(&scene.path("app.debug")));
+    let mut contents = Vec::new();
+    debug_file(&app.path)
+        .unwrap()
+        .read_to_end(&mut contents)
+        .unwrap();
+    assert_eq!(contents, fs::read(scene.path("app.debug")).unwrap());
 }
 
 const INLINING: &str = "\
