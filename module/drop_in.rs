@@ -121,8 +121,9 @@ fn follow_frame_records(regs: &UserRegs, frames: &mut [u64], length: usize) -> u
 impl StandIn for DropIn {
     fn callchain(&self, regs: &UserRegs, frames: &mut [u64]) -> usize {
         self.shared.ledger.note_demand();
-        // In exec, the registers may be the old program's and the memory the new one's.
-        if matches!(task::current_phase(), Phase::NoUserStack | Phase::InExec) {
+        // From the moment that exec replaces the memory until the new program is in place, the
+        // registers are still those of the old one.
+        if task::current_phase() == Phase::NoUserStack || task::program_address() == 0 {
             return 0;
         }
         let walked = self.walk_now(regs, frames);

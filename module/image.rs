@@ -5,6 +5,7 @@
 //! They come from the file and never from the mapping, which its process can alter.
 
 use crate::{
+    gate::{self, Gate},
     sframe::elf::{File, Interrupted},
     sys::{
         cpu,
@@ -47,6 +48,14 @@ impl Image {
 
     pub(crate) fn key(&self) -> &FileKey {
         &self.key
+    }
+
+    /// Returns the gate for building its tables.
+    pub(crate) fn gate(&self) -> &'static Gate {
+        match &self.bytes {
+            Bytes::File(file) if file.storage() != Storage::Local => &gate::SERVED,
+            _ => &gate::LOCAL,
+        }
     }
 
     /// Runs `parse` on the bytes, and fails if they are out of reach or changed meanwhile.

@@ -24,6 +24,7 @@ use kernel::{prelude::*, task::Task};
 
 /// How long to try for the stack of a task that keeps moving.
 const PATIENCE: u64 = 2 * SECOND;
+const MIN_TRIES: u32 = 32;
 
 /// Walks a task that is off the CPU, and runs `meanwhile`. Gives `None` unless it stayed off.
 fn walk_resting<T>(
@@ -60,30 +61,25 @@ fn walk_running(shared: &Shared, task: &Task, sources: Sources, trace: &mut Trac
 /// Returns a task's user stack as it is now.
 pub(crate) fn stack(shared: &Shared, task: &Task, sources: Sources, depth: usize) -> Result<Trace> {
     let mut trace = Trace::new(depth)?;
-    let mut deadline = cpu::now().saturating_add(PATIENCE);
-    let mut missed = None;
+    let deadline = cpu::now().saturating_add(PATIENCE);
+    // Time alone will not do, as a try may spend all of it on building a table.
+    let mut tries = 0..MIN_TRIES;
     loop {
         if walk_resting(shared, task, sources, &mut trace, || ()).is_some() {
             return Ok(trace);
         }
         let caught = walk_running(shared, task, sources, &mut trace);
-        let walked = trace.walked;
-        if caught && !walked.end.needs_sleep() {
+        if caught && !trace.walked.end.needs_sleep() {
             return Ok(trace);
         }
-        if cpu::now() > deadline {
+        if tries.next().is_none() && cpu::now() > deadline {
             if !caught {
                 trace.walked = Walked::empty(End::Busy);
             }
             return Ok(trace);
         }
         if let Some(process) = Process::of(shared, task).filter(|_| caught) {
-            let begun = cpu::now();
-            process.catch_up(sources, &walked);
-            // The time to build a table is not the task's fault, unless it builds nothing.
-            if walked.end == End::NoTable && missed.replace(walked.missed) != Some(walked.missed) {
-                deadline = deadline.saturating_add(cpu::now().saturating_sub(begun));
-            }
+            process.catch_up(sources, &trace.walked);
         }
         cpu::yield_killable()?;
     }

@@ -21,6 +21,7 @@
 
 mod cache;
 mod drop_in;
+mod gate;
 mod image;
 mod inspect;
 mod jit;
@@ -119,13 +120,14 @@ impl kernel::Module for SFrameUnwind {
         let exec = Hook::new(&[Point::AfterExec], warmer.clone(), |warmer, _| {
             warmer.after_exec()
         })?;
-        let drop_in = Redirect::install(module, DropIn::new(shared.clone(), warmer)?);
+        let drop_in = Redirect::install(module, DropIn::new(shared.clone(), warmer.clone())?);
         if let Err(error) = &drop_in {
             pr_notice!("perf and BPF keep the kernel's own stacks: ftrace said {error:?}\n");
         }
         let services = Services {
             shared,
             jit,
+            warmer,
             redirected: drop_in.is_ok(),
         };
         Ok(Self {

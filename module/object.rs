@@ -3,6 +3,7 @@
 //! What is known of one version of one executable file: its layout and its write-once tables.
 
 use crate::{
+    gate::Gate,
     image::Image,
     memory::Kvmalloc,
     sframe::{
@@ -20,11 +21,12 @@ use crate::{
     ARCH,
 };
 use kernel::sync::{
-    atomic::{Acquire, Atomic, Relaxed, Release},
+    atomic::{Atomic, Relaxed},
     SetOnce,
 };
 
-/// How long a task waits for another that is building the table, before it builds its own.
+/// How long a task waits for another that is building the table before it builds its own, and then
+/// for its turn to do so.
 const PATIENCE: u64 = 2 * SECOND;
 
 /// Turns a file's own fault into `None`, which is remembered. A shortage or an I/O error is not, or
@@ -75,7 +77,7 @@ pub(crate) struct Object {
     pub(crate) layout: Option<Layout>,
     /// One for each choice of `.sframe` and `.eh_frame`. `None` inside is a refusal.
     tables: [SetOnce<Option<Table<Kvmalloc>>>; 4],
-    building: Atomic<u32>,
+    building: Gate,
     /// It was used since the cache last looked for something to drop.
     used: Atomic<u32>,
 }
@@ -89,7 +91,7 @@ impl Object {
             churn,
             layout,
             tables: Default::default(),
-            building: Atomic::new(0),
+            building: Gate::new(1),
             used: Atomic::new(1),
         }
     }
@@ -139,28 +141,21 @@ impl Object {
         let Some(layout) = &self.layout else {
             return Ok(None);
         };
+        if self.is_ready(sources) {
+            return Ok(None);
+        }
         // All threads of a process tend to miss at once, and one build will do. But the builder
         // may be starved or stuck, which must not hold up the others.
-        let deadline = cpu::now().saturating_add(PATIENCE);
-        let first = loop {
-            if self.is_ready(sources) {
-                return Ok(None);
-            }
-            let first = self.building.cmpxchg(0, 1, Acquire).is_ok();
-            if first || cpu::now() > deadline {
-                break first;
-            }
-            cpu::nap_killable().map_err(|_| Interrupted)?;
-        };
-        let built = image.parse(|image| Table::build(image, layout, sources | Sources::FP));
-        let result = built.and_then(lasting).map(|table| {
-            let stats = table.as_ref().map(Table::stats);
-            self.slot(sources).populate(table).then_some(stats)
-        });
-        if first {
-            self.building.store(0, Release);
+        let deadline = || cpu::now().saturating_add(PATIENCE);
+        let _builder = self.building.enter(deadline());
+        if self.is_ready(sources) {
+            return Ok(None);
         }
-        result
+        let _turn = image.gate().enter(deadline()).map_err(|_| Interrupted)?;
+        let built = image.parse(|image| Table::build(image, layout, sources | Sources::FP));
+        let table = lasting(built?)?;
+        let stats = table.as_ref().map(Table::stats);
+        Ok(self.slot(sources).populate(table).then_some(stats))
     }
 
     /// Returns the figures of the tables that exist, the widest choice last. Context: any.

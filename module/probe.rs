@@ -3,6 +3,7 @@
 //! A sample, with values from the task's registers and memory, at each hit of a uprobe.
 //!
 //! Context of all: task, may sleep. So the walk needs no cookie, and the first hit's is complete.
+//! But removing the probe waits for every hit, so a hit waits for nothing that its process controls.
 
 use crate::{
     memory::zeros,
@@ -10,13 +11,12 @@ use crate::{
     records::VALUE_WORDS,
     sframe::{
         abi::{self, Fetch},
-        stack::End,
+        walk::Memory,
     },
     sys::{task::UserRegs, uprobe::Handler},
-    walk_now::Walked,
-    walk_patient::{Process, Trace},
+    walk_patient::{Pages, Process, Trace},
 };
-use kernel::{prelude::*, sync::Arc, uaccess::UserSlice};
+use kernel::{prelude::*, sync::Arc};
 
 pub(crate) struct Prober {
     recording: Arc<Recording>,
@@ -38,17 +38,17 @@ impl Prober {
     }
 
     /// Returns the values in the form that `abi` gives.
-    fn values(&self, regs: &UserRegs) -> Result<KVVec<u64>> {
-        let mut values = zeros(if self.fetches.is_empty() {
-            0
-        } else {
-            VALUE_WORDS
-        })?;
+    fn values(&self, process: &Process<'_>, regs: &UserRegs) -> Result<KVVec<u64>> {
+        if self.fetches.is_empty() {
+            return Ok(KVVec::new());
+        }
+        let mut values = zeros(VALUE_WORDS)?;
+        let mut memory = process.memory()?;
         let mut used = 0_usize;
         for fetch in &self.fetches {
             let rest = values.get_mut(used..).and_then(<[u64]>::split_first_mut);
             let (length, room) = rest.ok_or(E2BIG)?;
-            let read = read_value(fetch, regs, room.as_mut_bytes());
+            let read = read_value(fetch, regs, &mut memory, room.as_mut_bytes());
             *length = read.map_or(Fetch::UNREADABLE, |read| read as u64);
             let words = read.unwrap_or(0).div_ceil(size_of::<u64>());
             used = used.saturating_add(words).saturating_add(1);
@@ -57,17 +57,25 @@ impl Prober {
         Ok(values)
     }
 
-    fn stack(&self, regs: &UserRegs) -> Result<Trace> {
+    fn sample(&self) -> Result {
         let recording = &self.recording;
+        let process = Process::of(&recording.shared, current!())
+            .ok_or(ESRCH)?
+            .observed();
+        let regs = UserRegs::current();
+        let values = self.values(&process, &regs)?;
         let mut trace = Trace::new(recording.depth)?;
-        trace.fill(|out| recording.walk_now(regs, out));
+        trace.fill(|out| recording.walk_now(&regs, out));
         if trace.walked.end.needs_sleep() {
-            trace.fill(|out| match Process::of(&recording.shared, current!()) {
-                Some(process) => process.walk(recording.sources, out),
-                None => Walked::empty(End::NoUserStack),
-            });
+            trace.fill(|out| process.walk(recording.sources, out));
         }
-        Ok(trace)
+        let head = abi::SampleHead {
+            ip: regs.pc,
+            period: 1,
+            ..recording.head(current!(), self.id, abi::MISC_USER)
+        };
+        recording.add_sample(head, &[], &trace, &values);
+        Ok(())
     }
 }
 
@@ -79,8 +87,12 @@ fn is_valid(fetch: &Fetch) -> bool {
 }
 
 /// Stores the bytes that a fetch gives, and returns their number.
-fn read_value(fetch: &Fetch, regs: &UserRegs, room: &mut [u8]) -> Option<usize> {
-    let user = |address: u64, length| UserSlice::new(UserPtr::from_addr(address as usize), length);
+fn read_value(
+    fetch: &Fetch,
+    regs: &UserRegs,
+    memory: &mut Pages<'_>,
+    room: &mut [u8],
+) -> Option<usize> {
     let (&first, rest) = fetch.offsets.split_first()?;
     let base = regs
         .general
@@ -88,37 +100,27 @@ fn read_value(fetch: &Fetch, regs: &UserRegs, room: &mut [u8]) -> Option<usize> 
         .unwrap_or(&regs.pc);
     let mut value = base.wrapping_add_signed(first);
     for &offset in rest.iter().take(fetch.pointers.into()) {
-        let pointer: u64 = user(value, size_of::<u64>()).reader().read().ok()?;
-        value = pointer.wrapping_add_signed(offset);
+        value = memory.read(value).ok()?.wrapping_add_signed(offset);
     }
-    let mut bytes = [0; Fetch::MAX_STRING + 1];
-    let length = match fetch.size {
-        Fetch::VALUE => value.write_to_prefix(&mut bytes).map(|()| 8).ok()?,
-        Fetch::STRING => {
-            let reader = user(value, bytes.len()).reader();
-            reader.strcpy_into_buf(&mut bytes).ok()?.count_bytes()
-        }
-        size => {
-            let place = bytes.get_mut(..size.into())?;
-            user(value, place.len()).reader().read_slice(place).ok()?;
-            size.into()
-        }
+    let most = match fetch.size {
+        Fetch::VALUE => return value.write_to_prefix(room).ok().map(|()| size_of::<u64>()),
+        Fetch::STRING => Fetch::MAX_STRING,
+        size => size.into(),
     };
-    bytes.get(..length)?.write_to_prefix(room).ok()?;
-    Some(length)
+    let mut bytes = memory.iter(value);
+    for (length, place) in room.get_mut(..most)?.iter_mut().enumerate() {
+        *place = bytes.next()?.ok()?;
+        if *place == 0 && fetch.size == Fetch::STRING {
+            return Some(length);
+        }
+    }
+    Some(most)
 }
 
 impl Handler for Prober {
     fn hit(&self) {
-        let regs = UserRegs::current();
-        let (Ok(values), Ok(trace)) = (self.values(&regs), self.stack(&regs)) else {
-            return self.recording.count_sample(None);
-        };
-        let head = abi::SampleHead {
-            ip: regs.pc,
-            period: 1,
-            ..self.recording.head(current!(), self.id, abi::MISC_USER)
-        };
-        self.recording.add_sample(head, &[], &trace, &values);
+        if self.sample().is_err() {
+            self.recording.count_sample(None);
+        }
     }
 }

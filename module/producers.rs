@@ -13,6 +13,7 @@ use crate::{
         tracepoint::{Hook, Point},
         uprobe::Uprobe,
     },
+    warm::Warmer,
 };
 use kernel::{
     prelude::*,
@@ -35,10 +36,11 @@ pub(crate) struct Producers {
     events: Events<Sampler>,
     _hook: Hook<Arc<Pending>>,
     pending: Arc<Pending>,
+    warmer: Arc<Warmer>,
 }
 
 impl Producers {
-    pub(crate) fn new(recording: Arc<Recording>) -> Result<Self> {
+    pub(crate) fn new(recording: Arc<Recording>, warmer: Arc<Warmer>) -> Result<Self> {
         let pending = Arc::new(Pending::new(SLOT_BITS, recording)?, GFP_KERNEL)?;
         let points = &[Point::Exit, Point::BeforeExec];
         Ok(Self {
@@ -48,6 +50,7 @@ impl Producers {
                 recording::settle_current(pending)
             })?,
             pending,
+            warmer,
         })
     }
 
@@ -89,6 +92,7 @@ impl Producers {
         };
         let sampler = Sampler {
             pending: self.pending.clone(),
+            warmer: self.warmer.clone(),
             id: event.id,
             flags: event.flags,
             cgroup: (event.cgroup != 0)
@@ -115,11 +119,12 @@ impl Producers {
         Ok(self.probes.push(probe, GFP_KERNEL)?)
     }
 
-    /// Removes the events, and gives each cookie that remains its stack.
-    pub(crate) fn stop(mut self) {
+    /// Removes the events and probes, and gives the cookies that remain their stacks. Returns
+    /// `false` if the buffers must be read before that can go on.
+    pub(crate) fn stop(&mut self) -> bool {
         self.probes.clear();
         self.events.clear();
-        recording::settle_all(&self.pending);
+        recording::settle_all(&self.pending)
     }
 }
 

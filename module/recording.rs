@@ -203,8 +203,9 @@ pub(crate) fn settle_current(pending: &Arc<Pending>) {
 }
 
 /// Resolves every cookie, once no more are made. A task that sleeps on is walked from outside, and
-/// never learns of it. Context: task, may sleep.
-pub(crate) fn settle_all(pending: &Pending) {
+/// never learns of it. Thousands of stacks do not fit into one CPU's buffer, so it returns `false`
+/// if that must be read first. Context: task, may sleep.
+pub(crate) fn settle_all(pending: &Pending) -> bool {
     // A task on a CPU is most likely about to answer for itself, and may be changing its registers.
     // One that is in exit or exec will, in the hook.
     let deadline = cpu::now().saturating_add(SECOND);
@@ -212,14 +213,16 @@ pub(crate) fn settle_all(pending: &Pending) {
         let late = cpu::now() > deadline;
         let mut left = false;
         for (work, task) in pending.open_works() {
-            if late || (task::switches(&task).is_some() && task::snapshot(&task).is_some()) {
+            if pending.worker().rings.wants_reader() {
+                return false;
+            } else if late || (task::switches(&task).is_some() && task::snapshot(&task).is_some()) {
                 pending.worker().resolve_patiently(work, &task);
             } else {
                 left = true;
             }
         }
         if !left || cpu::nap_killable().is_err() {
-            break;
+            return true;
         }
     }
 }

@@ -4,7 +4,9 @@
 //!
 //! A sample that is taken in the kernel gets a cookie, which it shares with the others of that
 //! kernel entry. One that is taken in user mode has nobody to share with, and so is walked at once;
-//! it gets a cookie only if that walk meets something that it cannot wait for.
+//! it gets a cookie only if that walk meets something that it cannot wait for. So is that of a
+//! tracepoint or a breakpoint: one that lies between task work and user mode would otherwise queue
+//! new work for ever.
 
 use crate::{
     ledger::Tally,
@@ -21,12 +23,14 @@ use crate::{
         work::Request,
     },
     walk_now::Walked,
+    warm::Warmer,
 };
 use kernel::{prelude::*, sync::Arc};
 
 /// The handler of one event.
 pub(crate) struct Sampler {
     pub(crate) pending: Arc<Pending>,
+    pub(crate) warmer: Arc<Warmer>,
     pub(crate) id: u64,
     /// The constants of [`Event`].
     pub(crate) flags: u32,
@@ -80,9 +84,16 @@ impl Sampler {
         };
 
         let mut tried = None;
-        if running && (sample.user_mode || sample.maybe_leaving) {
+        if running && (sample.user_mode || sample.anywhere) {
             let walked = *tried.insert(walk()?);
             if !walked.end.needs_sleep() {
+                return Some(UserStack::Walked(walked));
+            }
+            // Task work might come only with the next kernel entry, and see another stack.
+            if sample.maybe_leaving {
+                if let Some(address) = walked.missed {
+                    self.warmer.after_miss(address);
+                }
                 return Some(UserStack::Walked(walked));
             }
         }

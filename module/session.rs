@@ -11,12 +11,16 @@ use crate::{
     recording::Recording,
     sframe::{abi, stack::Sources},
     sys::{cpu::Waker, device::OpenFile, redirect, task},
+    warm::Warmer,
     Shared,
 };
 use kernel::{
     new_mutex,
     prelude::*,
-    sync::{Arc, Mutex, SetOnce},
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc, Mutex, SetOnce,
+    },
     uaccess::{UserSlice, UserSliceWriter},
 };
 use zerocopy::Immutable;
@@ -40,6 +44,7 @@ fn copy_out<T: IntoBytes + Immutable + ?Sized>(to: UserPtr, value: &T) -> Result
 pub(crate) struct Services {
     pub(crate) shared: Shared,
     pub(crate) jit: Arc<Jit>,
+    pub(crate) warmer: Arc<Warmer>,
     /// The kernel's own walks are redirected.
     pub(crate) redirected: bool,
 }
@@ -49,6 +54,8 @@ pub(crate) struct Session {
     services: Services,
     waker: Arc<Waker>,
     recording: SetOnce<Arc<Recording>>,
+    /// `STOP` was asked for.
+    stopped: Atomic<bool>,
     #[pin]
     producers: Mutex<Option<Producers>>,
 }
@@ -64,20 +71,26 @@ impl Session {
             return Err(EBUSY);
         }
         let recording = Recording::new(&self.services.shared, config, self.waker.clone())?;
-        *producers = Some(Producers::new(recording.clone())?);
+        *producers = Some(Producers::new(
+            recording.clone(),
+            self.services.warmer.clone(),
+        )?);
         self.recording.populate(recording);
         Ok(())
     }
 
     fn with_producers(&self, action: impl FnOnce(&mut Producers) -> Result) -> Result {
-        action(Option::as_mut(&mut self.producers.lock()).ok_or(EINVAL)?)
+        let mut producers = self.producers.lock();
+        let running = Option::as_mut(&mut producers).filter(|_| !self.stopped.load(Relaxed));
+        action(running.ok_or(EINVAL)?)
     }
 
+    /// Stops the recording, or goes on doing so.
     fn stop(&self) {
-        // The lock is kept, so that a second caller too returns only when all is done.
         let mut producers = self.producers.lock();
-        if let Some(producers) = producers.take() {
-            producers.stop();
+        self.stopped.store(true, Relaxed);
+        if Option::as_mut(&mut producers).is_some_and(Producers::stop) {
+            *producers = None;
         }
     }
 
@@ -151,6 +164,7 @@ impl OpenFile for Session {
             services: services.clone(),
             waker,
             recording: SetOnce::new(),
+            stopped: Atomic::new(false),
             producers <- new_mutex!(None),
         })
     }
@@ -168,6 +182,9 @@ impl OpenFile for Session {
     fn read(&self, out: &mut UserSliceWriter) -> Result<usize> {
         if out.len() < abi::MAX_RECORD {
             return Err(EINVAL);
+        }
+        if self.stopped.load(Relaxed) {
+            self.stop();
         }
         self.recording()?.rings.read(out)
     }

@@ -74,13 +74,15 @@ pub(crate) struct Process<'a> {
     regs: UserRegs,
     space: AddressSpace,
     reader: Reader,
+    is_current: bool,
 }
 
 impl<'a> Process<'a> {
     /// Returns `None` if the task has no user stack now.
     pub(crate) fn of(shared: &'a Shared, task: &Task) -> Option<Self> {
         let (regs, space) = task::snapshot(task)?;
-        let reader = match task::is_current(task) {
+        let is_current = task::is_current(task);
+        let reader = match is_current {
             true => Reader::Mapper,
             false => Reader::Observer,
         };
@@ -89,6 +91,22 @@ impl<'a> Process<'a> {
             regs,
             space,
             reader,
+            is_current,
+        })
+    }
+
+    /// Makes it read no file whose server might never answer.
+    pub(crate) fn observed(self) -> Self {
+        let reader = Reader::Observer;
+        Self { reader, ..self }
+    }
+
+    /// Returns a reader of its memory, which waits for no userfaultfd or file server.
+    pub(crate) fn memory(&self) -> Result<Pages<'_>> {
+        Ok(Pages {
+            space: &self.space,
+            page: zeros(PAGE_SIZE)?,
+            start: None,
         })
     }
 
@@ -101,7 +119,7 @@ impl<'a> Process<'a> {
 
     /// Walks the stack. That of another task is right only if the task stays in the kernel.
     pub(crate) fn walk(&self, sources: Sources, out: &mut Frames<'_>) -> Walked {
-        let Ok(mut stack) = Stack::new(&self.space) else {
+        let Ok(mut stack) = self.memory() else {
             return Walked::empty(End::NotResident);
         };
         run(&self.regs, out, |registers, addresses, kinds| {
@@ -123,7 +141,7 @@ impl<'a> Process<'a> {
         };
         // A failure will show in the next walk.
         if walked.end == End::NotResident {
-            let _ = Stack::new(&self.space).map(|mut stack| stack.read(address));
+            let _ = self.memory().map(|mut stack| stack.read(address));
         } else {
             let _ = self.map(sources).find(address);
         }
@@ -139,22 +157,15 @@ impl<'a> Process<'a> {
     }
 }
 
-struct Stack<'a> {
+/// A process's memory, a page at a time.
+pub(crate) struct Pages<'a> {
     space: &'a AddressSpace,
     page: KVVec<u8>,
     /// The address that `page` is a copy of.
     start: Option<u64>,
 }
 
-impl<'a> Stack<'a> {
-    fn new(space: &'a AddressSpace) -> Result<Self> {
-        Ok(Self {
-            space,
-            page: zeros(PAGE_SIZE)?,
-            start: None,
-        })
-    }
-
+impl<'a> Pages<'a> {
     /// Returns the bytes from an address to the end of its page.
     fn bytes(&mut self, address: u64) -> Result<&[u8], End> {
         let start = address & kernel::page::PAGE_MASK as u64;
@@ -170,17 +181,25 @@ impl<'a> Stack<'a> {
         let offset = address as usize % PAGE_SIZE;
         self.page.get(offset..).ok_or(End::BadStack)
     }
+
+    /// Returns the bytes from an address on, as far as they can be read.
+    pub(crate) fn iter(
+        &mut self,
+        start: u64,
+    ) -> impl Iterator<Item = Result<u8, End>> + use<'_, 'a> {
+        let byte = |address| self.bytes(address)?.first().copied().ok_or(End::BadStack);
+        (start..=u64::MAX).map(byte)
+    }
 }
 
-impl Memory for Stack<'_> {
+impl Memory for Pages<'_> {
     fn read(&mut self, address: u64) -> Result<u64, End> {
         if let Some(word) = self.bytes(address)?.first_chunk() {
             return Ok(u64::from_le_bytes(*word));
         }
         let mut word = [0; 8];
-        for (offset, byte) in (0..).zip(&mut word) {
-            let bytes = self.bytes(address.wrapping_add(offset))?;
-            *byte = *bytes.first().ok_or(End::BadStack)?;
+        for (to, from) in word.iter_mut().zip(self.iter(address)) {
+            *to = from?;
         }
         Ok(u64::from_le_bytes(word))
     }
@@ -208,6 +227,6 @@ impl CodeMap for Map<'_> {
 
     fn probed_return(&mut self, sp: u64) -> Option<u64> {
         // Another task may free its instances at any time.
-        task::probed_return(sp).filter(|_| self.process.reader == Reader::Mapper)
+        task::probed_return(sp).filter(|_| self.process.is_current)
     }
 }

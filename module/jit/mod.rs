@@ -12,6 +12,7 @@ mod spaces;
 pub(crate) use spaces::{Space, Spaces};
 
 use crate::{
+    gate,
     memory::{zeros, Kvmalloc},
     sframe::{abi, table::Table, Error as Fault},
     sys::{
@@ -91,12 +92,13 @@ impl Jit {
         if code.table_size > MAX_SECTION {
             return Err(E2BIG);
         }
-        // The compiler's own needs count too, or many threads could add up to any amount.
         let size = code.table_size as usize;
-        let building = self.quotas.charge(size.saturating_mul(4))?;
+        let copy = self.quotas.charge(size)?;
         let mut section = zeros(size)?;
         let from = UserSlice::new(UserPtr::from_addr(code.table as usize), size);
         from.reader().read_slice(&mut section)?;
+        // Until the table is charged, only the gate bounds its memory.
+        let _turn = gate::JIT.enter(u64::MAX)?;
         let table = Table::from_sframe(ARCH, &section, code.table, text.clone());
         let table = table.map_err(|fault: Fault| {
             if fault.is_transient() {
@@ -105,7 +107,7 @@ impl Jit {
                 ENOEXEC
             }
         })?;
-        drop(building);
+        drop((section, copy));
         let bytes = (table.stats().bytes as usize).saturating_add(size_of::<Region>());
         Ok(Region {
             text,

@@ -110,7 +110,7 @@ impl MappedFile {
 pub(crate) struct ModulePin(());
 
 impl ModulePin {
-    /// Fails if the module is being unloaded. Context: any.
+    /// Fails if the module is being loaded or unloaded. Context: any.
     pub(crate) fn new() -> Option<Self> {
         sf_module_pin().then(|| Self(()))
     }

@@ -2,26 +2,20 @@
 
 //! Running something in a new process before its first instruction.
 
-use kernel::{
-    bindings,
-    prelude::*,
-    sync::atomic::{Acquire, Atomic, Full, Relaxed},
-    task::Task,
-    time::{delay::fsleep, Delta},
-};
+use super::file::ModulePin;
+use kernel::{bindings, prelude::*, task::Task};
 
 unsafe extern "C" {
     fn sf_work_add_newborn(task: *mut c_void, work: *mut c_void);
     fn sf_task_shares_memory(task: *mut c_void) -> bool;
 }
 
-/// The jobs that are queued or running.
-static JOBS: Atomic<usize> = Atomic::new(0);
-
 #[repr(C)]
 struct Job<F> {
     head: bindings::callback_head,
     action: F,
+    /// A child can be made to wait for ever before it gets to its task work.
+    pin: ModulePin,
 }
 
 /// A child of the current task that has not run yet, and cannot while this is borrowed.
@@ -41,8 +35,8 @@ impl Newborn {
             next: core::ptr::null_mut(),
             func: Some(call::<F>),
         };
-        let job = KBox::into_raw(KBox::new(Job { head, action }, GFP_NOWAIT)?);
-        JOBS.add(1, Relaxed);
+        let pin = ModulePin::new().ok_or(ENODEV)?;
+        let job = KBox::into_raw(KBox::new(Job { head, action, pin }, GFP_NOWAIT)?);
         // SAFETY: The child has not run, and the job, which begins with its head, is left to `call`.
         unsafe { sf_work_add_newborn(self.0.as_ptr().cast(), job.cast()) };
         Ok(())
@@ -55,14 +49,8 @@ impl Newborn {
 unsafe extern "C" fn call<F: FnOnce()>(head: *mut bindings::callback_head) {
     // SAFETY: It is the box from `run`, and task work runs once.
     let job = unsafe { KBox::from_raw(head.cast::<Job<F>>()) };
-    (KBox::into_inner(job).action)();
+    let Job { action, pin, .. } = KBox::into_inner(job);
+    action();
     // From here on only `Runtime` keeps this text.
-    JOBS.fetch_sub(1, Full);
-}
-
-/// Waits until all jobs are done, once no more are queued. Context: task, may sleep.
-pub(super) fn wait_for_jobs() {
-    while JOBS.load(Acquire) != 0 {
-        fsleep(Delta::from_millis(1));
-    }
+    drop(pin);
 }

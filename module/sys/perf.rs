@@ -52,6 +52,8 @@ pub(crate) struct Sample {
     pub(crate) user_mode: bool,
     /// The kernel has stopped the event until the next tick.
     pub(crate) throttled: bool,
+    /// It is a tracepoint or a breakpoint, which may lie on every return to user mode.
+    pub(crate) anywhere: bool,
     /// The task may be past its last look at task work on its way to user mode.
     pub(crate) maybe_leaving: bool,
 }

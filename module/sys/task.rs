@@ -156,7 +156,8 @@ pub(crate) fn kernel_frames(task: &Task, frames: &mut [u64]) -> usize {
     unsafe { sf_task_kernel_frames(task.as_ptr().cast(), frames.as_mut_ptr(), frames.len()) }
 }
 
-/// Returns an address in the text of this task's program. Context: any.
+/// Returns an address in the text of this task's program, or 0 while exec is loading one.
+/// Context: any.
 pub(crate) fn program_address() -> u64 {
     sf_task_program_address()
 }

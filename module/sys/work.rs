@@ -36,6 +36,42 @@ unsafe extern "C" {
 /// The slots that one task can use.
 const WINDOW: usize = 16;
 
+/// An event that one work causes can queue another, whose events can queue the first again, and the
+/// task could not even be killed. So a chain of works ends at this length.
+const MAX_CHAIN: u32 = 2;
+
+/// For each task that is running a work of any pool, by its hash: its address plus the work's place
+/// in its chain. A task that finds its entry taken goes without, which only delays the chain's end.
+static RUNNING: [Atomic<usize>; 1 << RUNNING_BITS] = [const { Atomic::new(0) }; 1 << RUNNING_BITS];
+const RUNNING_BITS: u32 = 12;
+
+/// Returns the current task's address and its entry in [`RUNNING`]. Context: any.
+fn running_entry() -> Option<(usize, &'static Atomic<usize>)> {
+    let task = Task::current_raw() as usize;
+    let index = super::hash(task as u64, u64::BITS - RUNNING_BITS);
+    Some((task, RUNNING.get(index)?))
+}
+
+/// Returns the place in its chain, from 1, of the work that this task is in, or 0. Context: any.
+fn chain_length() -> u32 {
+    let place = running_entry().map(|(task, entry)| entry.load(Relaxed).wrapping_sub(task));
+    place
+        .filter(|&place| place <= MAX_CHAIN as usize)
+        .unwrap_or(0) as u32
+}
+
+/// Runs `action` as the work at `place` in a chain. Context: task, may sleep if `action` does.
+fn run_in_chain(place: u32, action: impl FnOnce()) {
+    let ours = running_entry().filter(|(task, entry)| {
+        let mark = task.wrapping_add(place as usize);
+        entry.cmpxchg(0, mark, Relaxed).is_ok()
+    });
+    action();
+    if let Some((_, entry)) = ours {
+        entry.store(0, Relaxed);
+    }
+}
+
 /// What task work needs of the module as a whole. It must outlive every [`Pool`].
 pub(crate) struct Runtime(());
 
@@ -51,7 +87,6 @@ impl Runtime {
 impl Drop for Runtime {
     /// Waits until no task is left in the module's text. Context: task, may sleep.
     fn drop(&mut self) {
-        super::newborn::wait_for_jobs();
         sf_work_exit();
     }
 }
@@ -78,7 +113,9 @@ pub(crate) struct Work {
     owner: Atomic<*mut c_void>,
     task: Atomic<*mut bindings::task_struct>,
     /// How often the work was asked for, or zero if it is not open.
-    requests: Atomic<u64>,
+    requests: Atomic<u32>,
+    /// Its place in a chain of works.
+    place: Atomic<u32>,
     data: [Atomic<u64>; 3],
 }
 
@@ -102,7 +139,7 @@ impl Work {
     /// Closes the work. Only the first caller gets the number of requests. If that is another task,
     /// it knows that the work's task has not been in user mode since. Context: any.
     pub(crate) fn close(&self) -> Option<u64> {
-        Some(self.requests.xchg(0, Full)).filter(|&requests| requests != 0)
+        Some(self.requests.xchg(0, Full).into()).filter(|&requests| requests != 0)
     }
 
     /// Adds a request, unless it is closed. Context: any.
@@ -145,7 +182,7 @@ impl Work {
 pub(crate) enum Request {
     /// A work with this data is open, and has counted the request.
     Pending([u64; 3]),
-    /// No work may be queued now: the task is finishing one, or is exiting.
+    /// No work may be queued now: the task is finishing one or a chain of them, or is exiting.
     Refused,
     /// The task's window is full.
     Full,
@@ -211,6 +248,7 @@ impl<W: Worker> Pool<W> {
                 owner: Atomic::new(owner),
                 task: Atomic::new(null_mut()),
                 requests: Atomic::new(0),
+                place: Atomic::new(0),
                 data: [0; 3].map(Atomic::new),
             };
             slots.works.push(work, GFP_KERNEL)?;
@@ -244,7 +282,7 @@ impl<W: Worker> Pool<W> {
     /// Joins the current task's open work. Failing that, queues one with the result of `data`,
     /// unless that is `None`.
     ///
-    /// Context: any. An NMI is not preemptible, and so needs no more care than that.
+    /// Context: any.
     pub(crate) fn request(&self, data: impl FnOnce() -> Option<[u64; 3]>) -> Request {
         let mut finishing = false;
         for work in self.mine() {
@@ -254,7 +292,8 @@ impl<W: Worker> Pool<W> {
             finishing = true;
         }
         // An event that a work itself causes would otherwise queue the next one, without end.
-        if finishing {
+        let place = chain_length().saturating_add(1);
+        if finishing || place > MAX_CHAIN {
             return Request::Refused;
         }
         let claim = |work: &&Work| {
@@ -274,6 +313,7 @@ impl<W: Worker> Pool<W> {
         for (word, value) in work.data.iter().zip(data) {
             word.store(value, Relaxed);
         }
+        work.place.store(place, Relaxed);
         work.requests.store(1, Release);
         Request::Pending(data)
     }
@@ -303,7 +343,7 @@ impl<W: Worker> Pool<W> {
         // SAFETY: A work begins with its head, and it and its pool live until it is freed.
         let task = unsafe {
             let slots = &*(*work).owner.load(Relaxed).cast::<Slots<W>>();
-            slots.worker.run(&*work);
+            run_in_chain((*work).place.load(Relaxed), || slots.worker.run(&*work));
             (*work).requests.store(0, Relaxed);
             &(*work).task
         };

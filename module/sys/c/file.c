@@ -75,7 +75,8 @@ ssize_t sf_file_read(struct file *file, u64 offset, void *buffer, size_t length)
 
 bool sf_module_pin(void)
 {
-	return try_module_get(THIS_MODULE);
+	/* A module whose initialisation fails is freed whatever its references. */
+	return READ_ONCE(THIS_MODULE->state) == MODULE_STATE_LIVE && try_module_get(THIS_MODULE);
 }
 
 void sf_module_unpin(void)

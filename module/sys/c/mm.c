@@ -92,11 +92,23 @@ busy:
 	*out = (struct sf_mapping) { .kind = SF_BUSY };
 }
 
+/* Another thread can hold the lock for ever. Then rmmod is to fail, and not to wait with us. */
+static bool lock(struct mm_struct *mm)
+{
+	bool locked = mmap_read_trylock(mm);
+
+	if (!locked && sf_module_pin()) {
+		locked = !mmap_read_lock_killable(mm);
+		sf_module_unpin();
+	}
+	return locked;
+}
+
 struct file *sf_mm_find(struct mm_struct *mm, u64 address, struct sf_mapping *out)
 {
 	struct file *file;
 
-	if (mmap_read_lock_killable(mm)) {
+	if (!lock(mm)) {
 		*out = (struct sf_mapping) { .kind = SF_BUSY };
 		return NULL;
 	}
@@ -122,7 +134,7 @@ int sf_mm_read_page(struct mm_struct *mm, u64 address, void *buffer)
 	struct page *page;
 	long result;
 
-	if (mmap_read_lock_killable(mm))
+	if (!lock(mm))
 		return -EINTR;
 	address = untagged_addr_remote(mm, address);
 	vma = vma_lookup(mm, address);

@@ -13,6 +13,8 @@
 static void overflow(struct perf_event *event, struct perf_sample_data *data, struct pt_regs *regs)
 {
 	struct sf_callback *callback = event->overflow_handler_context;
+	bool anywhere = event->attr.type == PERF_TYPE_TRACEPOINT ||
+			event->attr.type == PERF_TYPE_BREAKPOINT;
 	struct sf_sample sample = {
 		.regs = regs,
 		.ip = instruction_pointer(regs),
@@ -20,8 +22,8 @@ static void overflow(struct perf_event *event, struct perf_sample_data *data, st
 		.user_mode = user_mode(regs),
 		/* MAX_INTERRUPTS, which is private to the core. */
 		.throttled = event->hw.interrupts == ~0ULL,
-		.maybe_leaving = event->attr.type == PERF_TYPE_TRACEPOINT && in_task() &&
-				 irqs_disabled(),
+		.anywhere = anywhere,
+		.maybe_leaving = anywhere && !user_mode(regs) && in_task() && irqs_disabled(),
 	};
 
 	callback->func(callback, &sample);
@@ -49,6 +51,7 @@ struct perf_event *sf_perf_open(const struct sf_event *event, int cpu, struct ta
 				 event->type == PERF_TYPE_HW_CACHE || event->type == PERF_TYPE_RAW,
 	};
 	int error = event->exclude_kernel ? 0 : perf_allow_kernel();
+	struct perf_event *counter;
 
 	if (!error && !task)
 		error = perf_allow_cpu();
@@ -59,7 +62,14 @@ struct perf_event *sf_perf_open(const struct sf_event *event, int cpu, struct ta
 		attr.bp_addr = event->breakpoint_address;
 		attr.bp_len = event->breakpoint_length;
 	}
-	return perf_event_create_kernel_counter(&attr, cpu, task, sink ? overflow : NULL, sink);
+	counter = perf_event_create_kernel_counter(&attr, cpu, task, sink ? overflow : NULL, sink);
+	if (!IS_ERR(counter) && counter->pmu->capabilities & PERF_PMU_CAP_NO_INTERRUPT) {
+		perf_event_release_kernel(counter);
+		/* The caller is about to free the sink, which find_twin() may be looking at. */
+		synchronize_rcu();
+		return ERR_PTR(-EOPNOTSUPP);
+	}
+	return counter;
 }
 
 /* Returns a task's event of the sink's identity for a CPU. The caller is in an RCU section. */

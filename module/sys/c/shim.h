@@ -141,6 +141,7 @@ struct sf_sample {
 	u64 period;
 	bool user_mode;
 	bool throttled;
+	bool anywhere;
 	bool maybe_leaving;
 };
 

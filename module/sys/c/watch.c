@@ -4,7 +4,7 @@
 #include <linux/delay.h>
 #include <linux/list.h>
 #include <linux/mmu_notifier.h>
-#include <linux/sched.h>
+#include <linux/sched/signal.h>
 #include <linux/slab.h>
 
 #include "shim.h"
@@ -72,9 +72,18 @@ static const struct mmu_notifier_ops operations = {
 
 int sf_watch_current(void)
 {
-	struct mmu_notifier *notifier = mmu_notifier_get(&operations, current->mm);
+	struct mmu_notifier *notifier;
 	struct watch *watch;
+	sigset_t all, blocked;
 
+	/* Registering gives up for any pending signal, and a new child has no second chance. */
+	siginitsetinv(&all, sigmask(SIGKILL) | sigmask(SIGSTOP));
+	sigprocmask(SIG_BLOCK, &all, &blocked);
+	notifier = mmu_notifier_get(&operations, current->mm);
+	sigprocmask(SIG_SETMASK, &blocked, NULL);
+
+	if (notifier == ERR_PTR(-EINTR))
+		return -ERESTARTNOINTR;
 	if (IS_ERR(notifier))
 		return PTR_ERR(notifier);
 	watch = container_of(notifier, struct watch, notifier);
