@@ -1,0 +1,346 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! Stock perf, unchanged, with the module loaded.
+
+use std::collections::HashMap;
+use std::process::ExitCode;
+use std::time::Duration;
+use std::{fs, thread};
+
+use anyhow::{ensure, Context, Result};
+use nix::sys::signal::Signal;
+use object::{Object, ObjectSegment};
+use sframe_unwind_tests::stock::{programs, raise_max_stack, Share, ENTRY_CODE};
+use sframe_unwind_tests::{
+    cases, diag, full, ktap, module, record, report, run, skip, wait_until, workload, Background,
+    Profile,
+};
+
+const SWITCH: &str = "/sys/module/sframe_unwind/parameters/drop_in";
+const PERF_RECORD: [&str; 6] = [
+    "perf",
+    "record",
+    "-qNB",
+    "--no-bpf-event",
+    "-o",
+    "perf.data",
+];
+const TIMER: [&str; 4] = ["-e", "cpu-clock", "-F", "999"];
+
+fn main() -> ExitCode {
+    ktap::main(cases![
+        real_programs_are_complete,
+        real_programs_are_complete_when_deferred,
+        missing_table_costs_frame_pointers_no_frame,
+        nmi_through_perf,
+        nmi_through_sframe_record,
+        parameter_switches_at_run_time,
+        rmmod_under_perf_leaves_frame_pointers,
+        all_else_works_without_the_redirect,
+        warms_only_on_demand,
+    ])
+}
+
+/// A user frame as `perf script` prints it. Its address counts from the start of its file.
+#[derive(Debug)]
+struct Frame {
+    offset: u64,
+    symbol: String,
+    file: String,
+}
+
+/// Returns the user stacks in `perf.data`, in order of time.
+fn user_stacks() -> Result<Vec<Vec<Frame>>> {
+    let script =
+        "perf script -i perf.data -F ip,sym,dso --max-stack 1024 --no-inline --kallsyms /dev/null";
+    let text = run(&script.split(' ').collect::<Vec<_>>())?;
+    let frame = |line: &str| {
+        let (offset, rest) = line.trim().split_once(' ')?;
+        let (symbol, file) = rest.strip_suffix(')')?.rsplit_once(" (")?;
+        let offset = u64::from_str_radix(offset, 16).ok()?;
+        let (symbol, file) = (symbol.to_owned(), file.to_owned());
+        (offset >> 56 != 0xff).then_some(Frame {
+            offset,
+            symbol,
+            file,
+        })
+    };
+    let stacks = text
+        .split("\n\n")
+        .map(|sample| sample.lines().filter_map(frame).collect());
+    Ok(stacks.filter(|stack: &Vec<_>| !stack.is_empty()).collect())
+}
+
+/// Returns where in a file its entry point is.
+fn entry_offset(path: &str) -> Option<u64> {
+    let bytes = fs::read(path).ok()?;
+    let file = object::File::parse(&*bytes).ok()?;
+    let entry = file.entry();
+    let segment = file
+        .segments()
+        .find(|s| (s.address()..s.address() + s.size()).contains(&entry))?;
+    Some(entry - segment.address() + segment.file_range().0).filter(|_| entry != 0)
+}
+
+/// Counts a command's stacks that end in the entry code of the program or the dynamic linker.
+fn share(call_graph: &[&str], command: &[String], show_others: bool) -> Result<Share> {
+    let command: Vec<_> = command.iter().map(String::as_str).collect();
+    run(&[&PERF_RECORD, &TIMER[..], call_graph, &["--"], &command].concat())?;
+    let mut entries = HashMap::new();
+    let mut share = Share::default();
+    let mut to_show = if show_others { 3 } else { 0 };
+    for stack in user_stacks()? {
+        let last = &stack[stack.len() - 1];
+        let entry = *entries
+            .entry(last.file.clone())
+            .or_insert_with(|| entry_offset(&last.file));
+        let complete = entry.is_some_and(|entry| last.offset.wrapping_sub(entry) < ENTRY_CODE);
+        share.add(complete, 1);
+        if !complete && to_show > 0 {
+            to_show -= 1;
+            diag!(
+                "incomplete, {} frames: {:x?} to {last:x?}",
+                stack.len(),
+                stack[0]
+            );
+        }
+    }
+    Ok(share)
+}
+
+fn real_programs(call_graph: &[&str]) -> Result<()> {
+    raise_max_stack()?;
+    let mut verdict = Ok(());
+    for (name, command) in programs() {
+        let without = module::while_unloaded(|| share(call_graph, &command, false))?;
+        verdict = verdict.and(share(call_graph, &command, true)?.judge(name, without));
+    }
+    verdict
+}
+
+fn real_programs_are_complete() -> Result<()> {
+    real_programs(&["-g"])
+}
+
+fn real_programs_are_complete_when_deferred() -> Result<()> {
+    if !cfg!(target_arch = "x86_64") {
+        return skip("this architecture's kernel does not defer");
+    }
+    real_programs(&["--call-graph", "fp,defer"])
+}
+
+/// The program `steady-*`.
+struct Steady(Background);
+
+impl Steady {
+    fn start(kind: &str) -> Result<Steady> {
+        let mut process = Background::spawn(&[&workload(&format!("steady-{kind}"))])?;
+        process.read_line()?;
+        Ok(Steady(process))
+    }
+
+    fn call(&mut self, function: &str) -> Result<()> {
+        self.0.write_line(function)?;
+        self.0.read_line().map(drop)
+    }
+
+    /// Has perf record it with `flags` during `action`, and returns its stacks in `function`.
+    fn under_perf(
+        &mut self,
+        flags: &[&str],
+        function: &str,
+        action: impl FnOnce(&mut Steady) -> Result<()>,
+    ) -> Result<Vec<Vec<String>>> {
+        let pid = self.0.pid().to_string();
+        let target: &[&str] = if flags.contains(&"-a") {
+            &[]
+        } else {
+            &["-p", &pid]
+        };
+        // perf starts its command once it is recording.
+        let waiter = ["-g", "--", "sh", "-c", "echo recording; read line"];
+        let mut perf = Background::spawn(&[&PERF_RECORD, flags, target, &waiter].concat())?;
+        perf.read_line()?;
+        action(self)?;
+        perf.write_line("stop")?;
+        ensure!(perf.wait()?.success(), "perf failed");
+        let stacks = user_stacks()?
+            .into_iter()
+            .filter(|stack| stack[0].symbol == function);
+        let names = |stack: Vec<Frame>| stack.into_iter().map(|frame| frame.symbol).collect();
+        let stacks: Vec<_> = stacks.map(names).collect();
+        ensure!(
+            stacks.len() >= 20,
+            "only {} samples in {function}",
+            stacks.len()
+        );
+        Ok(stacks)
+    }
+
+    fn spin_under_perf(&mut self) -> Result<Vec<Vec<String>>> {
+        self.under_perf(&TIMER, "spin", |steady| steady.call("spin"))
+    }
+}
+
+fn has_chain(stack: &[String]) -> bool {
+    stack
+        .get(1..4)
+        .is_some_and(|callers| callers == ["middle", "outer", "main"])
+}
+
+fn is_whole(stack: &[String]) -> bool {
+    has_chain(stack) && stack.last().is_some_and(|name| name == "_start")
+}
+
+fn ensure_all(stacks: &[Vec<String>], holds: impl Fn(&[String]) -> bool) -> Result<()> {
+    let other = stacks.iter().find(|stack| !holds(stack));
+    ensure!(other.is_none(), "unexpected stack: {other:?}");
+    Ok(())
+}
+
+fn misses() -> Result<u64> {
+    module::number(&module::status()?, "/drop_in_misses")
+}
+
+fn missing_table_costs_frame_pointers_no_frame() -> Result<()> {
+    let mut steady = module::while_unloaded(|| Steady::start("fp"))?;
+    // A breakpoint takes no sample before the one in `ask`, which so meets no table of its program.
+    let stacks = steady.under_perf(
+        &["-a", "-c", "1", "-e", &getppid_breakpoint()?],
+        "ask",
+        |s| s.call("ask"),
+    )?;
+    ensure!(misses()? > 0, "no miss was counted");
+    ensure_all(&stacks, has_chain)?;
+    ensure_all(&stacks[1..], is_whole)
+}
+
+/// Returns an event whose handler runs inside the kernel's debug exception, an NMI on x86-64.
+fn getppid_breakpoint() -> Result<String> {
+    let symbols = fs::read_to_string("/proc/kallsyms")?;
+    let is_entry = |line: &&str| {
+        line.ends_with(" __x64_sys_getppid") || line.ends_with(" __arm64_sys_getppid")
+    };
+    let line = symbols
+        .lines()
+        .find(is_entry)
+        .context("getppid is not in kallsyms")?;
+    Ok(format!("mem:0x{}:x", &line[..16]))
+}
+
+fn nmi_through_perf() -> Result<()> {
+    let mut steady = Steady::start("no-fp")?;
+    let flags = ["-a", "-c", "1", "-e", &getppid_breakpoint()?];
+    let stacks = steady.under_perf(&flags, "ask", |steady| steady.call("ask"))?;
+    ensure!(stacks.len() == 50, "{} samples of 50 calls", stacks.len());
+    // The first may have to ask for the program's table.
+    ensure_all(&stacks[1..], is_whole)
+}
+
+fn nmi_through_sframe_record() -> Result<()> {
+    // The first sample finds no table, and so is deferred from there. The others are walked there.
+    let mut steady = module::while_unloaded(|| Steady::start("no-fp"))?;
+    let event = getppid_breakpoint()?;
+    let mut recorder = Background::spawn(&["sframe", "record", "-a", "-c", "1", "-e", &event])?;
+    wait_until("the recording starts", || Ok(fs::exists("perf.data")?))?;
+    steady.call("ask")?;
+    recorder.signal(Signal::SIGINT)?;
+    recorder.wait()?;
+    let profile = report("perf.data")?.within("ask", 50)?;
+    ensure!(profile.samples.len() == 50);
+    let deferred: Vec<_> = profile.samples.iter().map(|s| s.cookie.is_some()).collect();
+    ensure!(!deferred[1..].contains(&true));
+    // aarch64 has no NMI here, and may not defer from a debug exception.
+    let nmi = cfg!(target_arch = "x86_64");
+    ensure!(deferred[0] == nmi);
+    let samples = profile.samples[usize::from(!nmi)..].to_vec();
+    Profile { samples }.all("has both halves", |sample| {
+        sample.is_complete()
+            && sample.starts_with(&["ask", "middle", "outer", "main"])
+            && sample.has_kernel("sys_getppid")
+    })
+}
+
+fn parameter_switches_at_run_time() -> Result<()> {
+    let mut steady = Steady::start("no-fp")?;
+    ensure!(module::status()?["drop_in"] == "on");
+    fs::write(SWITCH, "N")?;
+    let (status, off) = (module::status(), steady.spin_under_perf());
+    fs::write(SWITCH, "Y")?;
+    ensure!(status?["drop_in"] == "off");
+    ensure_all(&off?, |stack| !has_chain(stack))?;
+    // Once for the tables.
+    steady.spin_under_perf()?;
+    ensure_all(&steady.spin_under_perf()?, is_whole)
+}
+
+fn rmmod_under_perf_leaves_frame_pointers() -> Result<()> {
+    let mut steady = Steady::start("fp")?;
+    let stacks = steady.under_perf(&TIMER, "spin", |steady| {
+        steady.call("spin")?;
+        // It spins on while the module goes, and is still sampled once that is gone.
+        (0..8).try_for_each(|_| steady.0.write_line("spin"))?;
+        module::while_unloaded(|| {
+            (0..8).try_for_each(|_| steady.0.read_line().map(drop))?;
+            steady.call("spin")
+        })
+    })?;
+    ensure_all(&stacks, has_chain)?;
+    let whole = stacks.iter().filter(|stack| is_whole(stack)).count();
+    diag!("{whole} of {} stacks reach _start", stacks.len());
+    ensure!(whole > 0, "the module took no part");
+    Ok(())
+}
+
+/// Loads a copy of the module that looks for a function which the kernel does not have.
+fn all_else_works_without_the_redirect() -> Result<()> {
+    const FUNCTION: &[u8] = b"perf_callchain_user\0";
+    let mut bytes = fs::read("/sframe_unwind.ko")?;
+    while let Some(place) = bytes
+        .windows(FUNCTION.len())
+        .position(|window| window == FUNCTION)
+    {
+        bytes[place] = b'x';
+    }
+    fs::write("misled.ko", bytes)?;
+    module::unload()?;
+    run(&["insmod", "misled.ko"])?;
+    let checks = || {
+        ensure!(module::status()?["drop_in"] == "unavailable");
+        ensure_all(&Steady::start("fp")?.spin_under_perf()?, has_chain)?;
+        let profile = record(&["-F", "999"], &[&workload("regress/pie")])?;
+        profile
+            .within("inner", 20)?
+            .all("is complete", |sample| sample.is_complete())?;
+        let notices = run(&["dmesg"])?.matches("keep the kernel's own").count();
+        ensure!(notices == 1, "it was said {notices} times");
+        Ok(())
+    };
+    let result = checks();
+    module::reload()?;
+    result
+}
+
+/// Returns how a library that nobody has seen before came into the cache, if it did.
+fn new_library_is_registered(name: &str) -> Result<Option<String>> {
+    let path = fs::canonicalize(".")?.join(name).display().to_string();
+    fs::copy(workload("regress/plugin_a.so"), &path)?;
+    let preload = format!("LD_PRELOAD={path}");
+    let mut process = Background::spawn(&["env", &preload, &workload("steady-fp")])?;
+    process.read_line()?;
+    let objects = module::objects(process.pid())?;
+    let library = objects.into_iter().find(|object| object.file == path);
+    Ok(library.context("the library is not mapped")?.registered)
+}
+
+fn warms_only_on_demand() -> Result<()> {
+    module::reload()?;
+    ensure!(new_library_is_registered("before.so")?.is_none());
+    run(&[&PERF_RECORD, &TIMER[..], &["-g", "true"]].concat())?;
+    ensure!(new_library_is_registered("during.so")?.as_deref() == Some("mmap"));
+    if full() {
+        thread::sleep(Duration::from_secs(61));
+        ensure!(new_library_is_registered("after.so")?.is_none());
+    }
+    Ok(())
+}

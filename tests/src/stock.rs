@@ -1,0 +1,86 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! What the tests of stock perf and bpftrace share: real programs, and the share of their stacks
+//! that is complete.
+
+use std::fs;
+
+use anyhow::{ensure, Result};
+
+use crate::{diag, full, workload};
+
+/// How far from an ELF entry point its code goes on, in programs and in the dynamic linker.
+pub const ENTRY_CODE: u64 = 0x60;
+
+/// Lets perf and BPF take stacks as deep as the module's own.
+pub fn raise_max_stack() -> Result<()> {
+    Ok(fs::write("/proc/sys/kernel/perf_event_max_stack", "1024")?)
+}
+
+/// Returns each program's name, and a command that runs it in one thread for a few seconds.
+pub fn programs() -> [(&'static str, Vec<String>); 4] {
+    let scale = if full() { 10 } else { 1 };
+    let lua = workload("lua");
+    let query = format!(
+        "with recursive n(i) as (select 1 union all select i + 1 from n where i < {scale} * 60000)
+         select count(distinct printf('%x-%.3f', i * 7919 % 10007, sqrt(i))) from n"
+    );
+    let script = format!(
+        "import time
+def fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)
+while time.process_time() < {scale} * 3: sorted(map(str, range(fib(15))), key=lambda s: s[::-1])"
+    );
+    let mut zstd = vec![
+        "zstd",
+        "-qf",
+        "-19",
+        "--single-thread",
+        "--no-asyncio",
+        "-o",
+        "out.zst",
+    ];
+    zstd.extend(vec![lua.as_str(); 2 * scale]);
+    let owned = |words: &[&str]| words.iter().map(|&word| word.to_owned()).collect();
+    [
+        ("sqlite3", owned(&["sqlite3", ":memory:", &query])),
+        ("python3", owned(&["python3", "-c", &script])),
+        ("zstd", owned(&zstd)),
+        (
+            "lua",
+            owned(&[&lua, &workload("demo.lua"), &(2 * scale).to_string()]),
+        ),
+    ]
+}
+
+/// A count of user stacks.
+#[derive(Clone, Copy, Default)]
+pub struct Share {
+    complete: u64,
+    all: u64,
+}
+
+impl Share {
+    /// Counts `count` equal stacks.
+    pub fn add(&mut self, complete: bool, count: u64) {
+        self.all += count;
+        self.complete += u64::from(complete) * count;
+    }
+
+    /// Prints the share beside that without the module, and fails if it is under 99%.
+    pub fn judge(self, what: &str, without: Share) -> Result<()> {
+        let show = |Share { complete, all }| {
+            format!(
+                "{complete} of {all} ({:.2}%)",
+                100.0 * complete as f64 / all as f64
+            )
+        };
+        diag!(
+            "{what}: {} complete; without the module {}",
+            show(self),
+            show(without)
+        );
+        ensure!(self.all >= 200, "too few stacks of {what}");
+        ensure!(self.complete * 100 >= self.all * 99, "{what} is under 99%");
+        Ok(())
+    }
+}
