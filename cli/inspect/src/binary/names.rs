@@ -3,6 +3,7 @@
 use object::{elf, Object, ObjectSymbol};
 use serde::Serialize;
 use sframe_unwind_profile::printable;
+use sframe_unwind_profile::symbols::demangle;
 
 use super::relocate::Addresses;
 use super::Elf;
@@ -79,15 +80,4 @@ impl<'a> Names<'a> {
             _ => None,
         }
     }
-}
-
-fn demangle(name: &str) -> String {
-    if let Ok(rust) = rustc_demangle::try_demangle(name) {
-        return format!("{rust:#}");
-    }
-    let options = cpp_demangle::DemangleOptions::new().no_params();
-    let symbol = cpp_demangle::Symbol::new(name).ok();
-    let cpp = symbol.filter(|_| name.starts_with("_Z"));
-    cpp.and_then(|symbol| symbol.demangle_with_options(&options.no_return_type()).ok())
-        .unwrap_or_else(|| name.into())
 }
