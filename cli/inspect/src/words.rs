@@ -7,7 +7,8 @@ use sframe_unwind::arch::Arch;
 use sframe_unwind::rule::{Cfa, Value};
 
 /// The cure for a file without `.sframe`.
-pub(crate) const BUILD_WITH_SFRAME: &str = "build with -Wa,--gsframe and link with GNU ld";
+pub(crate) const BUILD_WITH_SFRAME: &str =
+    "build with -Wa,--gsframe and link with GNU ld (before 2.46, without --gc-sections)";
 
 pub(crate) fn arch(arch: Arch) -> &'static str {
     match arch {

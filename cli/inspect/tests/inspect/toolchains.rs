@@ -133,6 +133,7 @@ fn assembler_faults_on_x86_64_are_reported_and_overruled() {
         ("ra_undefined", Action::Outermost),
         ("remembers_at_once", pushed),
         ("remembers_twice", pushed),
+        ("same_value", pushed),
     ];
     assembler_faults("x86_64", include_str!("faults/x86_64.s"), &truth);
 }
@@ -145,8 +146,27 @@ fn assembler_faults_on_aarch64_are_reported_and_overruled() {
         ("ra_undefined", Action::Outermost),
         ("remembers_at_once", pushed),
         ("remembers_twice", pushed),
+        ("same_value", pushed),
     ];
     assembler_faults("aarch64", include_str!("faults/aarch64.s"), &truth);
+}
+
+/// clang remembers the state right after the prologue of an aarch64 function with two exits.
+#[test]
+#[ignore = "needs the toolchain root"]
+fn ordinary_clang_output_is_misassembled_and_overruled() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "exits.c",
+        "int f(int); int g(int); int exits(int x) { return f(x) ? g(x) : f(x + 1) + x; }",
+    );
+    scratch.run(
+        "clang-19 --target=aarch64-linux-gnu -O2 -fno-integrated-as -Wa,--gsframe -fPIC -c exits.c
+         aarch64-linux-gnu-ld -shared --eh-frame-hdr exits.o -o exits.so",
+    );
+    let path = scratch.path("exits.so");
+    assert_eq!(names(&report(&path)["faults"]), ["exits"]);
+    table_follows_eh_frame(&path);
 }
 
 fn compile_two_objects(scratch: &Scratch, arch: &str) {
@@ -243,4 +263,15 @@ fn stripped_and_split_files_are_understood() {
         .as_str()
         .unwrap()
         .contains("no .eh_frame"));
+}
+
+#[test]
+#[ignore = "needs the toolchain root"]
+fn the_damage_of_a_partial_link_by_gnu_ld_is_found() {
+    let scratch = Scratch::new();
+    compile_two_objects(&scratch, "x86_64");
+    scratch.run("ld -r a.o b.o -o partial.o");
+    let report = report(&scratch.path("partial.o"));
+    assert_eq!(report["ok"], false);
+    assert!(names(&report["missing"]).contains(&"second"), "{report}");
 }

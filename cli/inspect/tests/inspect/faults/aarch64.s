@@ -44,6 +44,18 @@ remembers_twice_here:
 	brk	#0
 	.cfi_endproc
 
+function same_value
+	stp	x29, x30, [sp, #-16]!
+	.cfi_def_cfa_offset 16
+	.cfi_offset x29, -16
+	.cfi_offset x30, -8
+	ldp	x29, x30, [sp]
+	.cfi_same_value x29
+	.cfi_same_value x30
+same_value_here:
+	brk	#0
+	.cfi_endproc
+
 function sound
 	sub	sp, sp, #16
 	.cfi_def_cfa_offset 16

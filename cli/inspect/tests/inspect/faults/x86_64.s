@@ -66,6 +66,16 @@ remembers_twice_here:
 	hlt
 	.cfi_endproc
 
+function same_value
+	push	%rbp
+	.cfi_def_cfa_offset 16
+	.cfi_offset %rbp, -16
+	mov	(%rsp), %rbp
+	.cfi_same_value %rbp
+same_value_here:
+	hlt
+	.cfi_endproc
+
 function sound
 	push	%rbx
 	.cfi_def_cfa_offset 16
