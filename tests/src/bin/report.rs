@@ -132,20 +132,20 @@ fn perf_shows_the_same_stacks() -> Result<()> {
             .len();
         let lines = folded.lines().filter_map(|line| line.split_once(' '));
         let with_function =
-            lines.filter(|(_, stack)| stack.split(';').any(|name| name == function));
+            lines.filter(|(_, stack)| stack.split(';').any(|name| bare(name) == function));
         let perfs = with_function
             .map(|(count, _)| count.parse::<usize>())
             .sum::<Result<usize, _>>()?;
-        ensure!(
-            ours == perfs,
-            "{function}: we count {ours}, perf {perfs}\n{folded}"
-        );
+        ensure!(ours == perfs, "{function}: we count {ours}, perf {perfs}");
     }
-    ensure!(
-        folded.contains(";vfs_read;"),
-        "perf names no kernel frame:\n{folded}"
-    );
+    ensure!(folded.contains(";vfs_read;"), "perf names no kernel frame");
     Ok(())
+}
+
+/// Returns a C++ function's name without the types that perf shows around it.
+fn bare(name: &str) -> &str {
+    let name = name.trim_start_matches("void ");
+    name.split_once('(').map_or(name, |(name, _)| name)
 }
 
 fn perf_opens_tracepoints_and_off_cpu() -> Result<()> {
