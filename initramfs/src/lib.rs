@@ -9,6 +9,16 @@
 pub mod protocol;
 pub mod relay;
 
+/// How the host divides the test programs among boots, by the beginnings of their names.
+pub mod suite {
+    /// The variable with the prefix of the only programs that `run-tests` is to run.
+    pub const ONLY: &str = "RUN_TESTS_ONLY";
+    /// The variable with the prefixes, between commas, of the programs that it is to leave out.
+    pub const LEAVE: &str = "RUN_TESTS_LEAVE";
+    /// Begins the line that names a prefix, if selected cases were left out because of it.
+    pub const LEFT: &str = "# left for another boot: ";
+}
+
 /// The files that describe a job.
 pub mod job {
     /// The command and its arguments, each ended by a zero byte.

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::ops::AddAssign;
 
+use sframe_unwind_init::suite;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
     pub passed: usize,
@@ -34,12 +36,16 @@ pub struct Report {
     plan: Option<usize>,
     seen: Tally,
     failures: Vec<String>,
+    /// Whether cases matched that need another boot.
+    has_left_cases: bool,
 }
 
 impl Report {
     pub fn take_line(&mut self, line: &str) {
         if let Some(count) = line.strip_prefix("1..") {
             self.plan = self.plan.or(count.parse().ok());
+        } else if line.starts_with(suite::LEFT) {
+            self.has_left_cases = true;
         } else if let Some(result) = line.strip_prefix("not ok ") {
             self.seen.failed += 1;
             self.failures
@@ -68,7 +74,7 @@ impl Report {
     pub fn fault(&self) -> Option<String> {
         match self.plan {
             None => Some("the tests printed no plan".into()),
-            Some(0) => Some("no test matches the filter".into()),
+            Some(0) if !self.has_left_cases => Some("no test matches the filter".into()),
             Some(plan) if plan != self.results() => Some(format!(
                 "{plan} tests were planned, but {} have a result",
                 self.results()

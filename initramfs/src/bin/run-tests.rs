@@ -11,7 +11,7 @@ use std::process::{Command, ExitCode, Stdio};
 use std::{env, fs};
 
 use anyhow::{ensure, Context, Result};
-use sframe_unwind_init::relay;
+use sframe_unwind_init::{relay, suite};
 
 const PROGRAMS: &str = "/tests/bin";
 
@@ -22,15 +22,29 @@ fn main() -> Result<ExitCode> {
         .map(|entry| Ok(entry?.path()))
         .collect::<Result<_>>()?;
     programs.sort();
+    let only = env::var(suite::ONLY).unwrap_or_default();
+    programs.retain(|program| has_prefix(program, &only));
     let cases = programs
         .iter()
         .map(|program| list(program, filter.as_deref()));
-    let cases = cases.collect::<Result<Vec<_>>>()?;
+    let mut cases = cases.collect::<Result<Vec<_>>>()?;
 
-    println!(
-        "KTAP version 1\n1..{}",
-        cases.iter().map(Vec::len).sum::<usize>()
-    );
+    println!("KTAP version 1");
+    let leave = env::var(suite::LEAVE).unwrap_or_default();
+    for prefix in leave.split_terminator(',') {
+        let left = programs
+            .iter()
+            .zip(&mut cases)
+            .filter(|(program, _)| has_prefix(program, prefix));
+        if left
+            .map(|(_, cases)| std::mem::take(cases).len())
+            .sum::<usize>()
+            > 0
+        {
+            println!("{}{prefix}", suite::LEFT);
+        }
+    }
+    println!("1..{}", cases.iter().map(Vec::len).sum::<usize>());
     let mut report = Report::default();
     for (program, cases) in programs.iter().zip(cases) {
         if !cases.is_empty() {
@@ -38,9 +52,13 @@ fn main() -> Result<ExitCode> {
             run(program, filter.as_deref(), &mut report)?;
         }
     }
-    Ok(ExitCode::from(u8::from(
-        report.has_failed || report.results == 0,
-    )))
+    Ok(ExitCode::from(u8::from(report.has_failed)))
+}
+
+fn has_prefix(program: &Path, prefix: &str) -> bool {
+    program
+        .file_name()
+        .is_some_and(|name| name.to_string_lossy().starts_with(prefix))
 }
 
 fn list(program: &Path, filter: Option<&str>) -> Result<Vec<String>> {

@@ -14,7 +14,7 @@ use crate::arch::Arch;
 use crate::build::{self, Workspace};
 use crate::kernel::Kernel;
 use crate::setup::root::Root;
-use crate::setup::userland;
+use crate::setup::userland::{self, Extra};
 use crate::step;
 
 /// The project's parts that a guest needs, besides init.
@@ -46,6 +46,7 @@ impl Parts {
     };
 }
 
+#[derive(Clone)]
 pub struct Image {
     pub arch: Arch,
     pub kernel: PathBuf,
@@ -73,7 +74,7 @@ impl Image {
         };
         let user_side = || {
             Ok((
-                userland::archive(root, arch)?,
+                userland::archive(root, arch, None)?,
                 user_files(root, arch, parts)?,
             ))
         };
@@ -84,6 +85,13 @@ impl Image {
             kernel,
             userland,
             files,
+        })
+    }
+
+    pub fn with_extra(&self, root: &Root, extra: Extra) -> Result<Image> {
+        Ok(Image {
+            userland: userland::archive(root, self.arch, Some(extra))?,
+            ..self.clone()
         })
     }
 

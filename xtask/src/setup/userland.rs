@@ -30,9 +30,33 @@ const LEFT_OUT: [&str; 13] = [
     "usr/lib/x86_64-linux-gnu/perl-base",
 ];
 
+/// Large packages that only some guests get. A test program whose name begins with the name of an
+/// extra needs it.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Extra {
+    Bpftrace,
+}
+
+impl Extra {
+    pub const ALL: [Extra; 1] = [Extra::Bpftrace];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Extra::Bpftrace => "bpftrace",
+        }
+    }
+
+    fn packages(self) -> &'static str {
+        match self {
+            Extra::Bpftrace => include_str!("../../../initramfs/bpftrace.txt"),
+        }
+    }
+}
+
 /// Returns the cpio archive for `arch`, after making it if need be.
-pub fn archive(root: &Root, arch: Arch) -> Result<PathBuf> {
-    let packages = package_list(include_str!("../../../initramfs/packages.txt"));
+pub fn archive(root: &Root, arch: Arch, extra: Option<Extra>) -> Result<PathBuf> {
+    let mut packages = package_list(include_str!("../../../initramfs/packages.txt"));
+    packages.extend(package_list(extra.map_or("", Extra::packages)));
     let inputs = [SUITE, &packages.join(" "), &LEFT_OUT.join(" ")];
     let fill = |dir: &Path| make(root, arch, &packages, dir);
     Ok(root

@@ -1,8 +1,10 @@
 //! `cargo xtask qemu-test`: the guest tests.
 
+use std::cell::RefCell;
 use std::io::{self, Write};
 
 use anyhow::{ensure, Result};
+use sframe_unwind_init::suite;
 
 use super::Target;
 use crate::arch::Arch;
@@ -11,7 +13,11 @@ use crate::guest::verdict::Failure;
 use crate::guest::{session, Job, Machine};
 use crate::ktap::{Report, Tally};
 use crate::setup::root::Root;
+use crate::setup::userland::Extra;
 use crate::step;
+
+/// Takes each line of a report as it comes.
+type Print<'a> = dyn Fn(&str) -> io::Result<()> + 'a;
 
 #[derive(Default, clap::Args)]
 pub struct QemuTest {
@@ -55,7 +61,7 @@ impl QemuTest {
                 String::new()
             };
             let print = |line: &str| writeln!(io::stdout(), "{prefix}{line}");
-            Ok(run_suite(root, &image, &self.job(), &print))
+            self.run_boots(root, &image, &print)
         })?;
 
         let (mut sum, mut code) = (Tally::default(), None);
@@ -70,11 +76,34 @@ impl QemuTest {
         Ok((sum, code.unwrap_or(0)))
     }
 
-    fn job(&self) -> Job {
-        let environment = ["env", "SFRAME_TEST_FULL=1"]
+    /// Runs the tests in one boot, and in one more for each extra that a selected test needs.
+    fn run_boots(&self, root: &Root, image: &Image, print: &Print) -> Result<(Tally, Result<()>)> {
+        let needed = RefCell::new(Vec::new());
+        let watch = |line: &str| {
+            let name = line.strip_prefix(suite::LEFT);
+            needed.borrow_mut().extend(
+                Extra::ALL
+                    .into_iter()
+                    .find(|extra| Some(extra.name()) == name),
+            );
+            print(line)
+        };
+        let job = self.job(suite::LEAVE, &Extra::ALL.map(Extra::name).join(","));
+        let (mut tally, mut result) = run_suite(root, image, &job, &watch);
+        for extra in needed.take() {
+            let job = self.job(suite::ONLY, extra.name());
+            let (more, next) = run_suite(root, &image.with_extra(root, extra)?, &job, print);
+            tally += more;
+            result = result.and(next);
+        }
+        Ok((tally, result))
+    }
+
+    fn job(&self, variable: &str, prefixes: &str) -> Job {
+        let programs = format!("{variable}={prefixes}");
+        let command = ["env", &programs]
             .into_iter()
-            .filter(|_| self.full);
-        let command = environment
+            .chain(self.full.then_some("SFRAME_TEST_FULL=1"))
             .chain(["run-tests"])
             .chain(self.filter.as_deref());
         let timeout = self.timeout.unwrap_or(if self.full { 14400 } else { 1800 });
@@ -86,13 +115,8 @@ impl QemuTest {
     }
 }
 
-/// Runs a job that prints KTAP, and gives each line to `print` as it comes.
-pub fn run_suite(
-    root: &Root,
-    image: &Image,
-    job: &Job,
-    print: &dyn Fn(&str) -> io::Result<()>,
-) -> (Tally, Result<()>) {
+/// Runs a job that prints KTAP.
+pub fn run_suite(root: &Root, image: &Image, job: &Job, print: &Print) -> (Tally, Result<()>) {
     let mut report = Report::default();
     let take = |line: &str| {
         report.take_line(line);

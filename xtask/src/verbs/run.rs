@@ -11,6 +11,7 @@ use super::Target;
 use crate::guest::image::Parts;
 use crate::guest::{session, Input, Job, Machine};
 use crate::setup::root::Root;
+use crate::setup::userland::Extra;
 
 /// The status of a shell's command that died of `SIGPIPE`.
 const CLOSED_PIPE: u8 = 141;
@@ -31,6 +32,9 @@ pub struct Run {
     /// Also install the test programs and their workloads, in /tests
     #[arg(long)]
     tests: bool,
+    /// Also install a large package
+    #[arg(long, value_name = "EXTRA")]
+    with: Option<Extra>,
     /// Neither build nor load the module
     #[arg(long)]
     no_module: bool,
@@ -56,7 +60,10 @@ impl Run {
             module: !self.no_module,
             ..parts
         };
-        let image = self.target.image(root, self.target.one_arch()?, parts)?;
+        let mut image = self.target.image(root, self.target.one_arch()?, parts)?;
+        if let Some(extra) = self.with {
+            image = image.with_extra(root, extra)?;
+        }
         if matches!(job.input, Input::Terminal { .. }) {
             eprintln!("booting {}; `exit` ends the guest", image.arch);
         }
