@@ -6,8 +6,9 @@ record_lua() {
 	sframe record "$@" -- /tests/workloads/lua /tests/workloads/demo.lua
 }
 
-record_lua --sources fp -o fp.data
-record_lua -o perf.data
+# The trees are of the interpreter alone, without the time that it spends in the kernel.
+record_lua -e cpu-clock:u --sources fp -o fp.data
+record_lua -e cpu-clock:u -o perf.data
 
 sframe report -i fp.data --threshold 5 -o fp.txt
 sframe report --threshold 5 -o sframe.txt
