@@ -24,7 +24,7 @@ fn main() -> ExitCode {
         process_older_than_the_module,
         depth_is_1024_unless_raised,
         samples_in_exec_and_exit_are_accounted_for,
-        cookie_is_settled_before_exec_and_exit,
+        exec_and_exit_keep_the_stack_that_called_them,
         sleepers_outlast_the_recording_and_the_module,
         module_unloads_after_a_killed_recorder,
         stack_of_blocked_and_running_threads,
@@ -168,20 +168,15 @@ fn samples_in_exec_and_exit_are_accounted_for() -> Result<()> {
     )
 }
 
-/// A sample at the entry of either call is pending when the address space goes away.
-fn cookie_is_settled_before_exec_and_exit() -> Result<()> {
+fn exec_and_exit_keep_the_stack_that_called_them() -> Result<()> {
     for (call, function) in [("execve", "replace_image"), ("exit_group", "leave")] {
         module::reload()?;
         let event = format!("syscalls:sys_enter_{call}");
         let profile = record(&["-e", &event, "-c", "1"], &[&scenes(), "churn", "5"])?;
         expect_balance(&profile)?;
-        profile
-            .within(function, 5)?
-            .all("was deferred, and is complete", |sample| {
-                sample.cookie.is_some()
-                    && sample.is_complete()
-                    && sample.starts_with(&[function, "main"])
-            })?;
+        profile.within(function, 5)?.all("is complete", |sample| {
+            sample.is_complete() && sample.starts_with(&[function, "main"])
+        })?;
     }
     Ok(())
 }

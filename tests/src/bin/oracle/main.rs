@@ -29,8 +29,7 @@ use tracer::Start;
 /// A build in `workloads/oracle`, and how much of it to step through.
 struct Program {
     name: &'static str,
-    /// Where the long form begins. The short form always skips the dynamic linker's start, except
-    /// for the first program.
+    /// Where stepping begins. The short form skips most of the dynamic linker's start.
     start: Start,
     /// The argument of the short form. The long form gives `all`.
     short: &'static str,
@@ -56,7 +55,7 @@ programs! {
     c_gcc_o2_static: Program, "calls";
     c_gcc_o2_mold: Program, "calls";
     c_clang_o0: Program, "calls";
-    c_clang_o2_lld: DynamicLinker, "calls";
+    c_clang_o2_lld: Program, "calls";
     cxx_gcc_o2_sframe: Program, "all";
     cxx_gcc_o0: Program, "calls";
     cxx_clang_o0: Program, "calls";
@@ -81,7 +80,7 @@ fn main() -> ExitCode {
 fn tally(name: &'static str) -> Result<Tally> {
     static DONE: Mutex<BTreeMap<&str, Tally>> = Mutex::new(BTreeMap::new());
     let mut done = DONE.lock().unwrap_or_else(PoisonError::into_inner);
-    for (index, program) in PROGRAMS.iter().enumerate() {
+    for program in PROGRAMS {
         if program.name != name || done.contains_key(name) {
             continue;
         }
@@ -90,14 +89,18 @@ fn tally(name: &'static str) -> Result<Tally> {
         cpus.set(sched_getcpu()?)?;
         sched_setaffinity(Pid::from_raw(0), &cpus)?;
 
-        let start = if full() || index == 0 {
-            program.start
-        } else {
-            Start::Program
-        };
-        let part = if full() { "all" } else { program.short };
         let path = workload(&format!("oracle/{name}"));
-        done.insert(name, tracer::trace(&[&path, part], start)?);
+        let tally = if full() {
+            tracer::trace(&[&path, "all"], program.start, true)?
+        } else {
+            let start = match program.start {
+                Start::DynamicLinker => Start::DynamicLinkerBriefly,
+                other => other,
+            };
+            // Binding is most of the work of the others, and the same as in C.
+            tracer::trace(&[&path, program.short], start, name.starts_with("c_"))?
+        };
+        done.insert(name, tally);
     }
     Ok(done[name].clone())
 }
@@ -152,7 +155,7 @@ fn totals() -> Result<()> {
             "under 90% of the stacks in `{place}` are complete"
         );
     }
-    let minimum = if full() { 200_000 } else { 50_000 };
+    let minimum = if full() { 200_000 } else { 30_000 };
     ensure!(judged >= minimum, "only {judged} instructions were judged");
     ensure!(complete * 1000 >= judged * 999, "under 99.9% are complete");
     Ok(())

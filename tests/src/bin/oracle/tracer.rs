@@ -35,11 +35,7 @@ pub const TRACE_ME: &str = "--trace-me";
 /// Asks to be traced, and runs `command` in place of this program.
 pub fn trace_me(command: &[String]) -> anyhow::Error {
     match ptrace::traceme() {
-        Ok(()) => Command::new(&command[0])
-            .args(&command[1..])
-            .env_clear()
-            .exec()
-            .into(),
+        Ok(()) => Command::new(&command[0]).args(&command[1..]).exec().into(),
         Err(error) => error.into(),
     }
 }
@@ -48,8 +44,12 @@ pub fn trace_me(command: &[String]) -> anyhow::Error {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Start {
     DynamicLinker,
+    /// The dynamic linker's first few instructions, and then the program.
+    DynamicLinkerBriefly,
     Program,
 }
+
+const BRIEF_INSTRUCTIONS: u64 = 3000;
 
 #[derive(Default)]
 struct Task {
@@ -74,11 +74,13 @@ struct Tracer {
 }
 
 /// Runs `command` to its end, which must be a success.
-pub fn trace(command: &[&str], start: Start) -> Result<Tally> {
+pub fn trace(command: &[&str], start: Start, binds_lazily: bool) -> Result<Tally> {
     let device = Device::open()?;
     let child = Command::new("/proc/self/exe")
         .arg(TRACE_ME)
         .args(command)
+        .env_clear()
+        .envs((!binds_lazily).then_some(("LD_BIND_NOW", "1")))
         .spawn()?;
     let pid = Pid::from_raw(child.id().try_into()?);
     expect_stop(pid, Signal::SIGTRAP)?;
@@ -119,7 +121,15 @@ impl Tracer {
     }
 
     fn run(&mut self, tasks: &mut HashMap<Pid, Task>, start: Start) -> Result<()> {
-        if start == Start::Program && registers(self.pid)?.pc != self.entry() {
+        if start == Start::DynamicLinkerBriefly {
+            let mut task = Task::default();
+            while self.tally.all.total() < BRIEF_INSTRUCTIONS {
+                self.stopped(self.pid, &mut task, Signal::SIGTRAP)?;
+                expect_stop(self.pid, Signal::SIGTRAP)?;
+            }
+            self.settle(&mut task, None);
+        }
+        if start != Start::DynamicLinker && registers(self.pid)?.pc != self.entry() {
             self.run_to(self.pid, &[self.entry()])?;
         }
         // Tasks that stopped before their parent told of them.
