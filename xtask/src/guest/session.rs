@@ -20,7 +20,7 @@ use super::{qemu, Input, Job};
 use crate::setup::root::Root;
 use crate::{build, step};
 
-const BOOT_TIMEOUT: Duration = Duration::from_secs(600);
+const BOOT_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// A command that ran to its end on a healthy kernel.
 pub struct Finished {
@@ -37,29 +37,15 @@ impl Finished {
 
 /// Boots `image`, runs `job`, and writes the command's standard output to `stdout`.
 pub fn run(root: &Root, image: &Image, job: &Job, stdout: &mut dyn Write) -> Result<Finished> {
-    let files = RunFiles::create(image)?;
-    image.write_initramfs(job, &files.initramfs)?;
-    let console = File::options()
-        .create_new(true)
-        .append(true)
-        .open(&files.console_log)?;
-
-    let (guest, port) = UnixStream::pair()?;
-    let mut command = qemu::command(root, image, job, &files.initramfs)?;
-    step::trace(&command);
-    if job.machine.gdb {
-        eprintln!("waiting for gdb: target remote localhost:1234");
+    let (mut files, mut observed) = boot(root, image, job, stdout)?;
+    // On an overloaded host the kernel can misjudge its timers and hang, before any of our code.
+    if observed.timed_out && !observed.booted {
+        eprintln!(
+            "the boot hung (see {}); trying once more",
+            files.console_log.display()
+        );
+        (files, observed) = boot(root, image, job, stdout)?;
     }
-    command
-        .stdin(OwnedFd::from(port))
-        .stdout(console.try_clone()?)
-        .stderr(console);
-    let qemu = Qemu(command.spawn().context("cannot start QEMU")?);
-    drop(command);
-    let observed = converse(guest, job, &files, stdout);
-    drop(qemu);
-
-    let observed = observed?;
     if let (Some(out), Some(_)) = (&job.out, observed.status) {
         let (sh, archive) = (build::shell()?, &files.archive);
         let tar = cmd!(sh, "tar -x --no-same-owner --no-same-permissions --no-overwrite-dir --touch -f {archive} -C {out}");
@@ -83,6 +69,36 @@ pub fn output(root: &Root, image: &Image, job: &Job) -> Result<String> {
         0 => Ok(String::from_utf8_lossy(&output).into_owned()),
         status => Err(finished.failure(format!("the guest's command exited with {status}"))),
     }
+}
+
+fn boot(
+    root: &Root,
+    image: &Image,
+    job: &Job,
+    stdout: &mut dyn Write,
+) -> Result<(RunFiles, Observed)> {
+    let files = RunFiles::create(image)?;
+    image.write_initramfs(job, &files.initramfs)?;
+    let console = File::options()
+        .create_new(true)
+        .append(true)
+        .open(&files.console_log)?;
+
+    let (guest, port) = UnixStream::pair()?;
+    let mut command = qemu::command(root, image, job, &files.initramfs)?;
+    step::trace(&command);
+    if job.machine.gdb {
+        eprintln!("waiting for gdb: target remote localhost:1234");
+    }
+    command
+        .stdin(OwnedFd::from(port))
+        .stdout(console.try_clone()?)
+        .stderr(console);
+    let _qemu = Qemu(command.spawn().context("cannot start QEMU")?);
+    // The command holds QEMU's end of the socket, which would hide its exit.
+    drop(command);
+    let observed = converse(guest, job, &files, stdout)?;
+    Ok((files, observed))
 }
 
 /// Reads the guest's messages until the last, the end of QEMU, or the deadline.

@@ -98,3 +98,44 @@ pub fn lock(path: &Path, what: &str) -> Result<File> {
     }
     Ok(file)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicU32, Ordering};
+
+    use super::*;
+
+    #[test]
+    fn parallel_runs_fill_an_entry_once() -> Result<()> {
+        let dir = xshell::Shell::new()?.create_temp_dir()?;
+        let cache = Cache::at(dir.path())?;
+        let fills = AtomicU32::new(0);
+        let fill = |dir: &Path| {
+            fills.fetch_add(1, Ordering::Relaxed);
+            std::thread::sleep(std::time::Duration::from_millis(50));
+            Ok(fs::write(dir.join("file"), "whole")?)
+        };
+        let read = |_: &()| Ok(fs::read(cache.entry("name", &["a"], fill)?.join("file"))?);
+        assert_eq!(crate::step::in_parallel(&[(); 4], read)?, [b"whole"; 4]);
+        assert_eq!(fills.load(Ordering::Relaxed), 1);
+        Ok(())
+    }
+
+    #[test]
+    fn an_interrupted_fill_leaves_nothing_in_the_entry() -> Result<()> {
+        let dir = xshell::Shell::new()?.create_temp_dir()?;
+        let cache = Cache::at(dir.path())?;
+        // A panic skips the clean-up, as a kill would.
+        let interrupted = |dir: &Path| {
+            fs::write(dir.join("half"), "")?;
+            panic!("interrupted")
+        };
+        assert!(std::panic::catch_unwind(|| cache.entry("name", &[], interrupted)).is_err());
+        assert!(!cache.path("name", &[]).exists());
+
+        let entry = cache.entry("name", &[], |_| Ok(()))?;
+        assert_eq!(fs::read_dir(entry)?.count(), 0);
+        assert_eq!(fs::read_dir(dir.path().join("partial"))?.count(), 0);
+        Ok(())
+    }
+}

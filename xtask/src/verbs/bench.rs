@@ -148,6 +148,10 @@ impl Bench {
                 .context("the guest printed too few measurements")?
         };
         let bare = next()?.minus(next()?);
+        ensure!(
+            bare.loop_time < bare.cpu_time * 1.001,
+            "other work in the guest slowed the bare loop; measure again"
+        );
         let mut rows = Vec::new();
         for (recorder, depth) in cases {
             let runs = (0..self.runs).map(|_| Ok(next()?.minus(next()?)));

@@ -7,15 +7,16 @@ quietly() {
 
 # measure_pair COMMAND...
 measure_pair() {
-	for turns in "$TURNS" 0; do
-		quietly measure perf.data "$@" "$turns" >numbers
+	for length in "$TURNS" 0; do
+		quietly measure perf.data "$@" "$length" >numbers
 		xargs <numbers
 	done
 }
 
-# The first run after a boot is slower, and is left out.
+# The kernel has work left for a while after a boot. Idle time costs nothing under -icount.
 measure_bare() {
-	deep-fp 1 0 >/dev/null
+	sleep 20
+	deep-fp 1 "$TURNS" >/dev/null
 	measure_pair deep-fp 1
 }
 
@@ -39,10 +40,10 @@ check_stacks() {
 	chain=";main$(seq $(($1 - 1)) -1 0 | xargs printf ';level_%02d');spin"
 	shift
 	quietly "$@" 400000 >/dev/null
-	quietly sframe report --format folded >folded
+	quietly sframe report --format folded >stacks
 	awk -v chain="$chain" '
 		/;spin/ { in_loop += $NF }
 		/;_start;/ && index($0, chain) { whole += $NF }
 		END { exit !(whole > 100 && whole == in_loop) }
-	' folded || { echo "sframe record gave wrong stacks:" >&2; head -5 folded >&2; exit 1; }
+	' stacks || { echo "sframe record gave wrong stacks:" >&2; head -5 stacks >&2; exit 1; }
 }
