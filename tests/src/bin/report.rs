@@ -40,24 +40,8 @@ fn our_stacks(profile: &Profile) -> Stacks {
 }
 
 /// Returns the stacks that `perf script` prints.
-///
-/// perf shows a user address as an offset in its file. It is given a copy of the recording with the
-/// mappings blanked out, so that it prints the addresses themselves.
 fn perfs_stacks() -> Result<Stacks> {
-    const MMAP2: u32 = 10;
-    let mut bytes = fs::read("perf.data")?;
-    let word = |at: usize| bytes[at..at + 8].try_into().map(usize::from_le_bytes);
-    let (mut at, end) = (word(40)?, word(40)? + word(48)?);
-    while at < end {
-        if bytes[at..at + 4] == MMAP2.to_le_bytes() {
-            bytes[at + 16..at + 24].copy_from_slice(&0x1000_u64.to_le_bytes());
-            bytes[at + 24..at + 32].copy_from_slice(&1_u64.to_le_bytes());
-        }
-        at += usize::from(u16::from_le_bytes([bytes[at + 6], bytes[at + 7]]));
-    }
-    fs::write("unmapped.data", bytes)?;
-
-    let script = perf("script -i unmapped.data -F tid,time,ip --ns --max-stack 1024 --no-inline")?;
+    let script = perf("script -F tid,time,ip --ns --max-stack 1024 --no-inline")?;
     let mut stacks = Stacks::new();
     for sample in script
         .split("\n\n")
@@ -118,7 +102,7 @@ fn perf_shows_the_same_stacks() -> Result<()> {
     })?;
     ensure_same_as_perf(&profile)?;
 
-    // With the mappings, perf must also count the same samples under each of the program's functions.
+    // `perf report` must count as many samples under each of the program's functions.
     let folded = perf("report --stdio --no-children --no-inline -s comm -g folded,0,caller,count")?;
     for function in [
         "main",

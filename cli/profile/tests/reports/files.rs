@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use serde_json::Value;
+
 use crate::support::{Sample, Scene};
 
 fn three_samples() -> Scene {
@@ -93,6 +95,49 @@ fn no_damaged_byte_causes_a_panic() {
         refused += usize::from(scene.try_report(&["--format", format]).is_err());
     }
     assert!(0 < refused && refused < bytes.len());
+}
+
+/// `version-1.data` is never to be made anew. It is `tests/workloads/report/phases.cc` in an x86-64
+/// guest, from `sframe record -e cpu-clock -F 25 --off-cpu`. The counts are those of `perf script`.
+#[test]
+fn a_real_recording_of_version_1_has_its_names_on_any_machine() {
+    let scene = Scene::new();
+    fs::write(
+        scene.path("perf.data"),
+        include_bytes!("../data/version-1.data"),
+    )
+    .unwrap();
+    let samples = scene.json(&[]);
+    let frames = |sample: &Value| {
+        ["kernel", "user"]
+            .map(|part| sample[part].as_array().unwrap().clone())
+            .concat()
+    };
+    assert_eq!(samples.len(), 52);
+    assert_eq!(samples.iter().flat_map(frames).count(), 528);
+
+    let on_cpu = samples
+        .iter()
+        .filter(|sample| sample["event"] == "cpu-clock");
+    for (symbol, file, count) in [
+        ("phases::compute<int>", "/tmp/phases", 9),
+        ("phases::in_kernel", "/tmp/phases", 21),
+        ("clock_getres@plt", "/tmp/phases", 1),
+        ("clock_getres", "[vdso]", 3),
+        ("read_zero", "[kernel]", 21),
+    ] {
+        let hits = on_cpu
+            .clone()
+            .flat_map(frames)
+            .filter(|frame| frame["symbol"] == symbol && frame["file"] == file);
+        assert_eq!(hits.count(), count, "{symbol}");
+    }
+    // The program sleeps for 200 ms.
+    let asleep = scene.folded(&["--event", "off-cpu", "--symbol", "phases::asleep"]);
+    assert!(
+        asleep.ends_with(";do_nanosleep;schedule 200416\n"),
+        "{asleep}"
+    );
 }
 
 #[test]
