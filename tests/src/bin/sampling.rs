@@ -280,10 +280,12 @@ fn stack_of_blocked_and_running_threads() -> Result<()> {
         for line in text.lines() {
             let thread: Thread = serde_json::from_str(line)?;
             let names: Vec<_> = thread.user.iter().map(Frame::name).collect();
+            let from_wait = names.iter().position(|&name| name == "epoll_pwait");
+            let callers = from_wait.map_or(&[][..], |index| &names[index + 1..]);
             let is_right = if thread.tid == process.pid() {
-                names.get(1..4) == Some(&["wait_for_input", "sleep_in_threads", "main"])
+                callers.starts_with(&["wait_for_input", "sleep_in_threads", "main"])
             } else if blocked.contains(&thread.tid) {
-                names.get(1) == Some(&"wait_for_input")
+                callers.starts_with(&["wait_for_input"])
             } else {
                 was_spinning |= names.starts_with(&["spin", "run_for_ever"]);
                 true
