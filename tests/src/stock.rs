@@ -5,16 +5,56 @@
 
 use std::fs;
 
-use anyhow::{ensure, Result};
+use anyhow::{ensure, Context, Result};
+use object::Object;
 
-use crate::{diag, full, workload};
+use crate::profile::parse_hex;
+use crate::{diag, full, run, workload};
 
 /// How far from an ELF entry point its code goes on, in programs and in the dynamic linker.
-pub const ENTRY_CODE: u64 = 0x60;
+const ENTRY_CODE: u64 = 0x60;
+const LINKER: &str = if cfg!(target_arch = "x86_64") {
+    "/lib64/ld-linux-x86-64.so.2"
+} else {
+    "/lib/ld-linux-aarch64.so.1"
+};
 
-/// Lets perf and BPF take stacks as deep as the module's own.
-pub fn raise_max_stack() -> Result<()> {
-    Ok(fs::write("/proc/sys/kernel/perf_event_max_stack", "1024")?)
+/// Runs `test` with stacks as deep as the module's own, and with each program at one address.
+pub fn with_settings(test: impl FnOnce() -> Result<()>) -> Result<()> {
+    const RANDOMIZE: &str = "/proc/sys/kernel/randomize_va_space";
+    fs::write("/proc/sys/kernel/perf_event_max_stack", "1024")?;
+    let before = fs::read(RANDOMIZE)?;
+    fs::write(RANDOMIZE, "0")?;
+    let result = test();
+    fs::write(RANDOMIZE, before)?;
+    result
+}
+
+/// The entry points of a program and of the dynamic linker, within [`with_settings`].
+pub struct Entries([u64; 2]);
+
+impl Entries {
+    /// Has the dynamic linker show them.
+    pub fn of(program: &str) -> Result<Entries> {
+        let shown = run(&[
+            "sh",
+            "-c",
+            &format!("LD_SHOW_AUXV=1 {program} --version; true"),
+        ])?;
+        let value = |key: &str| {
+            let line = shown.lines().find_map(|line| line.strip_prefix(key));
+            parse_hex(line.with_context(|| format!("no {key}"))?.trim())
+        };
+        let linker = object::File::parse(&*fs::read(LINKER)?)?.entry();
+        Ok(Entries([value("AT_ENTRY:")?, value("AT_BASE:")? + linker]))
+    }
+
+    /// Tells whether a stack with this outermost address is complete.
+    pub fn contain(&self, address: u64) -> bool {
+        self.0
+            .iter()
+            .any(|&entry| address.wrapping_sub(entry) < ENTRY_CODE)
+    }
 }
 
 /// Returns each program's name, and a command that runs it in one thread for a few seconds.
@@ -22,13 +62,13 @@ pub fn programs() -> [(&'static str, Vec<String>); 4] {
     let scale = if full() { 10 } else { 1 };
     let lua = workload("lua");
     let query = format!(
-        "with recursive n(i) as (select 1 union all select i + 1 from n where i < {scale} * 60000)
+        "with recursive n(i) as (select 1 union all select i + 1 from n where i < {scale} * 40000)
          select count(distinct printf('%x-%.3f', i * 7919 % 10007, sqrt(i))) from n"
     );
     let script = format!(
         "import time
 def fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)
-while time.process_time() < {scale} * 3: sorted(map(str, range(fib(15))), key=lambda s: s[::-1])"
+while time.process_time() < {scale} * 2: sorted(map(str, range(fib(15))), key=lambda s: s[::-1])"
     );
     let mut zstd = vec![
         "zstd",
@@ -39,7 +79,7 @@ while time.process_time() < {scale} * 3: sorted(map(str, range(fib(15))), key=la
         "-o",
         "out.zst",
     ];
-    zstd.extend(vec![lua.as_str(); 2 * scale]);
+    zstd.extend(vec![lua.as_str(); scale]);
     let owned = |words: &[&str]| words.iter().map(|&word| word.to_owned()).collect();
     [
         ("sqlite3", owned(&["sqlite3", ":memory:", &query])),

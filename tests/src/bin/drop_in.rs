@@ -2,15 +2,13 @@
 
 //! Stock perf, unchanged, with the module loaded.
 
-use std::collections::HashMap;
 use std::process::ExitCode;
 use std::time::Duration;
 use std::{fs, thread};
 
 use anyhow::{ensure, Context, Result};
 use nix::sys::signal::Signal;
-use object::{Object, ObjectSegment};
-use sframe_unwind_tests::stock::{programs, raise_max_stack, Share, ENTRY_CODE};
+use sframe_unwind_tests::stock::{programs, with_settings, Entries, Share};
 use sframe_unwind_tests::{
     cases, diag, full, ktap, module, record, report, run, skip, wait_until, workload, Background,
     Profile,
@@ -41,29 +39,17 @@ fn main() -> ExitCode {
     ])
 }
 
-/// A user frame as `perf script` prints it. Its address counts from the start of its file.
-#[derive(Debug)]
-struct Frame {
-    offset: u64,
-    symbol: String,
-    file: String,
-}
+/// A user frame as `perf script` prints it: an address, and a name if that was asked for.
+type Frame = (u64, String);
 
 /// Returns the user stacks in `perf.data`, in order of time.
-fn user_stacks() -> Result<Vec<Vec<Frame>>> {
-    let script =
-        "perf script -i perf.data -F ip,sym,dso --max-stack 1024 --no-inline --kallsyms /dev/null";
-    let text = run(&script.split(' ').collect::<Vec<_>>())?;
+fn user_stacks(fields: &str) -> Result<Vec<Vec<Frame>>> {
+    let script = "perf script -i perf.data --max-stack 1024 --no-inline --kallsyms /dev/null -F";
+    let text = run(&[script.split(' ').collect(), vec![fields]].concat())?;
     let frame = |line: &str| {
-        let (offset, rest) = line.trim().split_once(' ')?;
-        let (symbol, file) = rest.strip_suffix(')')?.rsplit_once(" (")?;
-        let offset = u64::from_str_radix(offset, 16).ok()?;
-        let (symbol, file) = (symbol.to_owned(), file.to_owned());
-        (offset >> 56 != 0xff).then_some(Frame {
-            offset,
-            symbol,
-            file,
-        })
+        let mut words = line.split_whitespace();
+        let address = u64::from_str_radix(words.next()?, 16).ok()?;
+        (address >> 56 != 0xff).then(|| (address, words.collect()))
     };
     let stacks = text
         .split("\n\n")
@@ -71,62 +57,49 @@ fn user_stacks() -> Result<Vec<Vec<Frame>>> {
     Ok(stacks.filter(|stack: &Vec<_>| !stack.is_empty()).collect())
 }
 
-/// Returns where in a file its entry point is.
-fn entry_offset(path: &str) -> Option<u64> {
-    let bytes = fs::read(path).ok()?;
-    let file = object::File::parse(&*bytes).ok()?;
-    let entry = file.entry();
-    let segment = file
-        .segments()
-        .find(|s| (s.address()..s.address() + s.size()).contains(&entry))?;
-    Some(entry - segment.address() + segment.file_range().0).filter(|_| entry != 0)
-}
-
-/// Counts a command's stacks that end in the entry code of the program or the dynamic linker.
-fn share(call_graph: &[&str], command: &[String], show_others: bool) -> Result<Share> {
+/// Returns a command's stacks under perf.
+fn profile(call_graph: &[&str], command: &[String]) -> Result<Vec<Vec<Frame>>> {
     let command: Vec<_> = command.iter().map(String::as_str).collect();
     run(&[&PERF_RECORD, &TIMER[..], call_graph, &["--"], &command].concat())?;
-    let mut entries = HashMap::new();
-    let mut share = Share::default();
-    let mut to_show = if show_others { 3 } else { 0 };
-    for stack in user_stacks()? {
-        let last = &stack[stack.len() - 1];
-        let entry = *entries
-            .entry(last.file.clone())
-            .or_insert_with(|| entry_offset(&last.file));
-        let complete = entry.is_some_and(|entry| last.offset.wrapping_sub(entry) < ENTRY_CODE);
-        share.add(complete, 1);
-        if !complete && to_show > 0 {
-            to_show -= 1;
-            diag!(
-                "incomplete, {} frames: {:x?} to {last:x?}",
-                stack.len(),
-                stack[0]
-            );
-        }
-    }
-    Ok(share)
+    user_stacks("ip")
 }
 
 fn real_programs(call_graph: &[&str]) -> Result<()> {
-    raise_max_stack()?;
     let mut verdict = Ok(());
     for (name, command) in programs() {
-        let without = module::while_unloaded(|| share(call_graph, &command, false))?;
-        verdict = verdict.and(share(call_graph, &command, true)?.judge(name, without));
+        let entries = Entries::of(&command[0])?;
+        let is_complete = |stack: &Vec<Frame>| entries.contain(stack[stack.len() - 1].0);
+        let share = |stacks: &[Vec<Frame>]| {
+            let mut share = Share::default();
+            stacks
+                .iter()
+                .for_each(|stack| share.add(is_complete(stack), 1));
+            share
+        };
+        let without = module::while_unloaded(|| profile(call_graph, &command))?;
+        let with = profile(call_graph, &command)?;
+        for stack in with.iter().filter(|stack| !is_complete(stack)).take(3) {
+            let (first, last) = (stack[0].0, stack[stack.len() - 1].0);
+            diag!(
+                "incomplete: {} frames, {first:#x} to {last:#x}",
+                stack.len()
+            );
+        }
+        diag!("{} misses", misses()?);
+        verdict = verdict.and(share(&with).judge(name, share(&without)));
     }
     verdict
 }
 
 fn real_programs_are_complete() -> Result<()> {
-    real_programs(&["-g"])
+    with_settings(|| real_programs(&["-g"]))
 }
 
 fn real_programs_are_complete_when_deferred() -> Result<()> {
     if !cfg!(target_arch = "x86_64") {
         return skip("this architecture's kernel does not defer");
     }
-    real_programs(&["--call-graph", "fp,defer"])
+    with_settings(|| real_programs(&["--call-graph", "fp,defer"]))
 }
 
 /// The program `steady-*`.
@@ -164,10 +137,10 @@ impl Steady {
         action(self)?;
         perf.write_line("stop")?;
         ensure!(perf.wait()?.success(), "perf failed");
-        let stacks = user_stacks()?
+        let stacks = user_stacks("ip,sym")?
             .into_iter()
-            .filter(|stack| stack[0].symbol == function);
-        let names = |stack: Vec<Frame>| stack.into_iter().map(|frame| frame.symbol).collect();
+            .filter(|stack| stack[0].1 == function);
+        let names = |stack: Vec<Frame>| stack.into_iter().map(|frame| frame.1).collect();
         let stacks: Vec<_> = stacks.map(names).collect();
         ensure!(
             stacks.len() >= 20,
