@@ -42,6 +42,7 @@ mod session;
 )]
 #[path = "../sframe/src/lib.rs"]
 mod sframe;
+mod stretch;
 #[expect(unsafe_code)]
 mod sys;
 mod walk_now;

@@ -9,14 +9,14 @@ use crate::{
     sframe::{
         elf::{Interrupted, Layout},
         stack::Sources,
-        table::{Stats, Table, View},
-        walk::Text,
+        table::{Stats, Table},
         Error,
     },
+    stretch::Stretch,
     sys::{
         cpu::{self, SECOND},
         file::FileKey,
-        mm::{Kind, Mapping},
+        mm::Mapping,
     },
     ARCH,
 };
@@ -48,17 +48,6 @@ pub(crate) fn load_bias(layout: &Layout, mapping: &Mapping) -> Option<u64> {
     let range = mapping.range();
     let length = range.end.saturating_sub(range.start);
     layout.load_bias(range.start, length, mapping.offset())
-}
-
-/// Describes executable memory that no table covers. Context: any.
-pub(crate) fn bare_text(mapping: &Mapping) -> Text<'static> {
-    Text {
-        start: mapping.range().start,
-        end: mapping.range().end,
-        bias: 0,
-        table: View::EMPTY,
-        vdso: mapping.kind() == Kind::Vdso,
-    }
 }
 
 /// How often a file has changed lately.
@@ -115,20 +104,17 @@ impl Object {
 
     /// Describes a mapping of the file, unless its table is still to be built. Context: any.
     #[inline]
-    pub(crate) fn text(&self, mapping: &Mapping, sources: Sources) -> Option<Text<'_>> {
+    pub(crate) fn stretch(&self, mapping: &Mapping, sources: Sources) -> Option<Stretch<'_>> {
         // Look first, so that the CPUs can go on sharing the cache line.
         if self.used.load(Relaxed) == 0 {
             self.used.store(1, Relaxed);
         }
-        let mut text = bare_text(mapping);
+        let mut stretch = Stretch::bare(mapping);
         if let Some(layout) = &self.layout {
             let table = self.slot(sources).as_ref()?;
-            if let (Some(table), Some(bias)) = (table, load_bias(layout, mapping)) {
-                text.bias = bias;
-                text.table = table.view();
-            }
+            stretch.table = table.as_ref().zip(load_bias(layout, mapping));
         }
-        Some(text)
+        Some(stretch)
     }
 
     /// Makes sure of the table for `sources`. If this call built it, gives its figures, or `None`

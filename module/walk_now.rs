@@ -6,11 +6,11 @@
 
 use crate::{
     jit::Space,
-    object::bare_text,
     sframe::{
         stack::{End, Source, Sources},
-        walk::{Code, CodeMap, Memory, Registers, RuleCache, Text},
+        walk::{Code, CodeMap, Memory, Registers, RuleCache},
     },
+    stretch::Stretch,
     sys::{
         mm::{Kind, Mapping, MmId, NoFault},
         task::{self, UserRegs},
@@ -68,13 +68,15 @@ pub(crate) fn run(
     }
 }
 
-/// Says what kind of code is at an address, given how to describe a mapping with a file or image.
+/// Says what kind of code is at an address. `of_file` describes a mapping that has a file or an
+/// image, and `found` is told of the stretch if there is one.
 #[inline(always)]
 pub(crate) fn classify<'a>(
     address: u64,
     mapping: &Mapping,
     registered: Option<&'a Space>,
-    with_table: impl FnOnce() -> Option<Text<'a>>,
+    of_file: impl FnOnce() -> Option<Stretch<'a>>,
+    found: impl FnOnce(Stretch<'a>),
 ) -> Result<Code<'a>, End> {
     match mapping.kind() {
         Kind::Busy => return Err(End::Busy),
@@ -82,15 +84,13 @@ pub(crate) fn classify<'a>(
         Kind::ProbeArea => return Ok(Code::ProbeArea),
         Kind::AnonymousText | Kind::FileText | Kind::Vdso => {}
     }
-    let mut text = bare_text(mapping);
-    if registered.is_some_and(|space| space.refine(address, &mut text)) || mapping.key().is_none() {
-        return Ok(Code::Text(text));
+    let mut stretch = Stretch::bare(mapping);
+    let is_registered = registered.is_some_and(|space| space.refine(address, &mut stretch));
+    if !is_registered && mapping.key().is_some() {
+        stretch.table = of_file().ok_or(End::NoTable)?.table;
     }
-    Ok(Code::Text(Text {
-        start: text.start,
-        end: text.end,
-        ..with_table().ok_or(End::NoTable)?
-    }))
+    found(stretch);
+    Ok(stretch.code())
 }
 
 /// What a walk does at a file whose table is not built.
@@ -136,7 +136,7 @@ struct Map<'a> {
     on_miss: OnMiss,
     rcu: &'a rcu::Guard,
     /// Stacks go back and forth between a few files.
-    seen: [Option<Text<'a>>; 3],
+    seen: [Option<Stretch<'a>>; 3],
     next: usize,
     missed: Option<u64>,
 }
@@ -145,25 +145,26 @@ impl CodeMap for Map<'_> {
     fn find(&mut self, address: u64) -> Result<Code<'_>, End> {
         let mut seen = self.seen.iter().flatten();
         if let Some(text) = seen.find(|text| (text.start..text.end).contains(&address)) {
-            return Ok(Code::Text(*text));
+            return Ok(text.code());
         }
         let mapping = Mapping::peek(address, self.rcu);
         if mapping.kind() == Kind::Busy {
             self.missed.get_or_insert(address);
         }
-        let code = classify(address, &mapping, self.registered, || {
+        let of_file = || {
             let object = self.shared.cache.peek(mapping.key()?, self.rcu);
-            let text = object.and_then(|object| object.text(&mapping, self.sources));
-            text.or_else(|| {
+            let stretch = object.and_then(|object| object.stretch(&mapping, self.sources));
+            stretch.or_else(|| {
                 self.missed.get_or_insert(address);
-                (self.on_miss == OnMiss::Guess).then(|| bare_text(&mapping))
+                (self.on_miss == OnMiss::Guess).then(|| Stretch::bare(&mapping))
             })
-        })?;
-        if let (Code::Text(text), Some(place)) = (&code, self.seen.get_mut(self.next)) {
-            *place = Some(*text);
+        };
+        classify(address, &mapping, self.registered, of_file, |stretch| {
+            if let Some(place) = self.seen.get_mut(self.next) {
+                *place = Some(stretch);
+            }
             self.next = self.next.wrapping_add(1) % 3;
-        }
-        Ok(code)
+        })
     }
 
     fn probed_return(&mut self, sp: u64) -> Option<u64> {

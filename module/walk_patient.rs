@@ -217,12 +217,13 @@ impl CodeMap for Map<'_> {
     fn find(&mut self, address: u64) -> Result<Code<'_>, End> {
         let cache = &self.process.shared.cache;
         let (mapping, image) = self.process.find(address);
-        classify(address, &mapping, self.registered.as_deref(), || {
+        let of_file = || {
             let mut image = image?;
             let object = cache.register(&mut image, abi::Object::WALK).ok()?;
             cache.build(&object, &mut image, self.sources).ok()?;
-            self.object.insert(object).text(&mapping, self.sources)
-        })
+            self.object.insert(object).stretch(&mapping, self.sources)
+        };
+        classify(address, &mapping, self.registered.as_deref(), of_file, drop)
     }
 
     fn probed_return(&mut self, sp: u64) -> Option<u64> {

@@ -7,7 +7,8 @@ use super::{
     Region,
 };
 use crate::{
-    sframe::{abi, walk::Text},
+    sframe::abi,
+    stretch::Stretch,
     sys::{
         cpu,
         mm::MmId,
@@ -93,7 +94,7 @@ impl Space {
 
     /// Narrows `text`, the mapping at `address`, to the registered code there or to the gap between
     /// two. Tells whether it is registered code.
-    pub(crate) fn refine<'a>(&'a self, address: u64, text: &mut Text<'a>) -> bool {
+    pub(crate) fn refine<'a>(&'a self, address: u64, text: &mut Stretch<'a>) -> bool {
         let (before, after) = self.split(address);
         let mut range = before.map_or(0, |before| before.text().end)..u64::MAX;
         let mut registered = false;
@@ -102,7 +103,7 @@ impl Space {
                 range = next.text().clone();
                 registered = next.is_alive();
                 if registered {
-                    (text.bias, text.table) = (range.start, next.region.table.view());
+                    text.table = Some((&next.region.table, range.start));
                 }
             }
             Some(next) => range.end = next.text().start,

@@ -1,0 +1,51 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! A stretch of executable memory and its table. Context of all: any.
+
+use crate::{
+    memory::Kvmalloc,
+    sframe::{
+        table::{Table, View},
+        walk::{Code, Text},
+    },
+    sys::mm::{Kind, Mapping},
+};
+
+/// What the library's [`Text`] says, in a quarter of the bytes: a walk copies it several times.
+#[derive(Clone, Copy)]
+pub(crate) struct Stretch<'a> {
+    pub(crate) start: u64,
+    pub(crate) end: u64,
+    /// The table, and what is added to its addresses.
+    pub(crate) table: Option<(&'a Table<Kvmalloc>, u64)>,
+    vdso: bool,
+}
+
+impl<'a> Stretch<'a> {
+    /// Returns all of a mapping, without a table.
+    pub(crate) fn bare(mapping: &Mapping) -> Self {
+        Self {
+            start: mapping.range().start,
+            end: mapping.range().end,
+            table: None,
+            vdso: mapping.kind() == Kind::Vdso,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn code(self) -> Code<'a> {
+        let text = |table, bias| {
+            Code::Text(Text {
+                start: self.start,
+                end: self.end,
+                bias,
+                table,
+                vdso: self.vdso,
+            })
+        };
+        match self.table {
+            Some((table, bias)) => text(table.view(), bias),
+            None => text(View::EMPTY, 0),
+        }
+    }
+}
