@@ -7,7 +7,10 @@
 //! for the miss before the next.
 
 use crate::{
-    sframe::stack::{End, Sources},
+    sframe::{
+        arch::Arch,
+        stack::{End, Sources},
+    },
     sys::{
         cpu::Scratch,
         mm::{Kind, Mapping, NoFault},
@@ -60,10 +63,18 @@ impl DropIn {
     /// Counts a walk, and returns the number of frames to give. Context: any.
     fn finish(&self, regs: &UserRegs, frames: &mut [u64], walked: &Walked) -> usize {
         self.shared.ledger.count_drop_in(walked.missed.is_some());
-        match walked.end {
+        let length = match walked.end {
             End::Complete => walked.frames,
             _ => follow_frame_records(regs, frames, walked.frames),
+        };
+        // Since frame pointers lose the caller of a leaf, perf's reports add x30 - 1 on aarch64,
+        // unless they find just that address there. With x30 itself they would show it twice.
+        if let (Arch::Aarch64, Some([_, caller, ..])) = (ARCH, frames.get_mut(..length)) {
+            if *caller == regs.general[30] & !regs.pac_mask {
+                *caller = caller.wrapping_sub(1);
+            }
         }
+        length
     }
 }
 

@@ -185,7 +185,23 @@ fn missing_table_costs_frame_pointers_no_frame() -> Result<()> {
     )?;
     ensure!(misses()? > 0, "no miss was counted");
     ensure_all(&stacks, has_chain)?;
-    ensure_all(&stacks[1..], is_whole)
+    ensure_all(after_first_call(&stacks)?, is_whole)
+}
+
+/// Returns the samples of a breakpoint for the last 49 of the 50 system calls in `ask`.
+fn after_first_call<T>(samples: &[T]) -> Result<&[T]> {
+    // On aarch64, an interrupt during the step over a breakpoint makes it hit again.
+    let most = if cfg!(target_arch = "aarch64") {
+        100
+    } else {
+        50
+    };
+    ensure!(
+        (50..=most).contains(&samples.len()),
+        "{} samples of 50 calls",
+        samples.len()
+    );
+    Ok(&samples[samples.len() - 49..])
 }
 
 /// Returns an event whose handler runs inside the kernel's debug exception, an NMI on x86-64.
@@ -205,9 +221,8 @@ fn nmi_through_perf() -> Result<()> {
     let mut steady = Steady::start("no-fp")?;
     let flags = ["-a", "-c", "1", "-e", &getppid_breakpoint()?];
     let stacks = steady.under_perf(&flags, "ask", |steady| steady.call("ask"))?;
-    ensure!(stacks.len() == 50, "{} samples of 50 calls", stacks.len());
     // The first may have to ask for the program's table.
-    ensure_all(&stacks[1..], is_whole)
+    ensure_all(after_first_call(&stacks)?, is_whole)
 }
 
 fn nmi_through_sframe_record() -> Result<()> {
@@ -220,13 +235,13 @@ fn nmi_through_sframe_record() -> Result<()> {
     recorder.signal(Signal::SIGINT)?;
     recorder.wait()?;
     let profile = report("perf.data")?.within("ask", 50)?;
-    ensure!(profile.samples.len() == 50);
-    let deferred: Vec<_> = profile.samples.iter().map(|s| s.cookie.is_some()).collect();
-    ensure!(!deferred[1..].contains(&true));
+    let mut samples = after_first_call(&profile.samples)?.to_vec();
+    ensure!(samples.iter().all(|sample| sample.cookie.is_none()));
     // aarch64 has no NMI here, and may not defer from a debug exception.
-    let nmi = cfg!(target_arch = "x86_64");
-    ensure!(deferred[0] == nmi);
-    let samples = profile.samples[usize::from(!nmi)..].to_vec();
+    if cfg!(target_arch = "x86_64") {
+        ensure!(profile.samples[0].cookie.is_some());
+        samples.push(profile.samples[0].clone());
+    }
     Profile { samples }.all("has both halves", |sample| {
         sample.is_complete()
             && sample.starts_with(&["ask", "middle", "outer", "main"])
