@@ -33,7 +33,7 @@ pub fn command(root: &Root, image: &Image, job: &Job, initramfs: &Path) -> Resul
         false => qemu.args(["-smp", "2"]),
     };
     if job.machine.gdb {
-        qemu = qemu.args(["-S", "-gdb", "tcp:localhost:1234"]);
+        qemu = qemu.args(["-S", "-gdb", "tcp:127.0.0.1:1234"]);
     }
     Ok(qemu.into())
 }

@@ -2,7 +2,7 @@
 
 use std::env;
 use std::ffi::{OsStr, OsString};
-use std::fs;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -79,6 +79,11 @@ impl Root {
             "linking the toolchain root",
             cmd!(sh, "cp --archive --link {base}/. {dir}"),
         )?;
+        // The mount point for the host's file, without which `localhost` does not resolve.
+        File::options()
+            .create(true)
+            .append(true)
+            .open(dir.join("etc/hosts"))?;
         let apt = Apt::new(self, dir)?;
         apt.download_for_root("downloading tools", packages)?;
         apt::unpack(self, "unpacking tools", &apt.downloads()?, dir)
