@@ -70,6 +70,21 @@ impl Device {
         self.ask(abi::ADD_EVENT, event).map(drop)
     }
 
+    pub fn add_probe(&self, probe: abi::Probe) -> Result<()> {
+        /// The kernel's own `ENOTSUPP`.
+        const NOT_SUPPORTED: i32 = 524;
+        let Err(error) = self.ask(abi::ADD_PROBE, probe) else {
+            return Ok(());
+        };
+        match error.raw_os_error() {
+            Some(libc::EACCES) => bail!("probes need CAP_SYS_ADMIN; run this command with sudo"),
+            Some(libc::EOPNOTSUPP | NOT_SUPPORTED) => {
+                bail!("the kernel cannot probe that instruction; try the next one with +OFFSET")
+            }
+            _ => Err(error).context("cannot set the probe"),
+        }
+    }
+
     pub fn sample_blocked(&self, thread: abi::Blocked) -> io::Result<()> {
         self.ask(abi::SAMPLE_BLOCKED, thread).map(drop)
     }

@@ -4,6 +4,7 @@
 
 mod device;
 mod options;
+mod probe;
 mod proc;
 mod record;
 mod stack;
@@ -25,6 +26,8 @@ enum Command {
     /// Sample a command, running processes or the whole machine into perf.data
     Record(record::Args),
     Report(report::Args),
+    /// Record the stack, and values, at each call of a function
+    Probe(probe::Args),
     /// Print the stack of every thread of a process, without stopping it
     Stack(stack::Args),
     /// Show the module's tables and counters, or a process's executable files
@@ -37,6 +40,7 @@ fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Record(args) => return record::run(args),
         Command::Report(args) => report::run(args)?,
+        Command::Probe(args) => return probe::run(args),
         Command::Stack(args) => stack::run(args)?,
         Command::Status(args) => status::run(args)?,
         Command::Dump(args) => dump::run(args)?,

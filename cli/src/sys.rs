@@ -52,6 +52,14 @@ pub fn request_stack(device: &File, stack: &mut abi::Stack) -> io::Result<Vec<(u
     Ok(frames.take(stack.depth as usize).collect())
 }
 
+/// Returns the address that the dynamic linker gives this process for a symbol.
+pub fn own_symbol(name: &str) -> Option<u64> {
+    let name = std::ffi::CString::new(name).ok()?;
+    // SAFETY: `name` is a C string, and nothing is done with the result but to look at it.
+    let address = unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) };
+    (!address.is_null()).then_some(address as u64)
+}
+
 /// Opens a hardware or software perf event.
 pub fn perf_event_open(mut attr: perf_event_attr, tid: i32, cpu: i32) -> io::Result<File> {
     attr.size = size_of::<perf_event_attr>() as u32;

@@ -16,22 +16,20 @@ use std::time::Duration;
 
 use anyhow::Result;
 use rustix::time::ClockId;
+use sframe_unwind::abi;
 use sframe_unwind_profile::recording::Event;
 
 use self::control::Control;
 use self::event::Rate;
 use self::output::Output;
 use self::recorder::Recorder;
-use self::target::Target;
+pub use self::target::Target;
 use crate::device::Device;
 use crate::options::{self, CpuList, Walk};
 use crate::say;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The file to write; an existing one is kept as FILE.old
-    #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
-    output: PathBuf,
     /// What to sample, by perf's names [default: cycles, or cpu-clock without a PMU]
     #[arg(short, long, value_delimiter = ',')]
     event: Vec<String>,
@@ -56,6 +54,22 @@ pub struct Args {
     /// Record a version 2 cgroup and those below it
     #[arg(short = 'G', long, value_name = "NAME")]
     cgroup: Option<PathBuf>,
+    #[command(flatten)]
+    settings: Settings,
+    /// Accepted for perf's sake: stacks are always recorded
+    #[arg(short = 'g', hide = true)]
+    _call_graph: bool,
+    /// The command to record; with -a, -C, -p or --cgroup, the recording lasts while it runs
+    #[arg(trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+/// The options of every recording.
+#[derive(clap::Args)]
+pub struct Settings {
+    /// The file to write; an existing one is kept as FILE.old
+    #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
+    output: PathBuf,
     /// Stop after this time: seconds, or a number with ms, s, m or h
     #[arg(long, value_name = "TIME", value_parser = options::duration)]
     duration: Option<Duration>,
@@ -64,12 +78,15 @@ pub struct Args {
     /// The room for samples on each CPU
     #[arg(long, value_name = "SIZE", default_value = "2M", value_parser = options::buffer_size)]
     buffer_size: u32,
-    /// Accepted for perf's sake: stacks are always recorded
-    #[arg(short = 'g', hide = true)]
-    _call_graph: bool,
-    /// The command to record; with -a, -C, -p or --cgroup, the recording lasts while it runs
-    #[arg(trailing_var_arg = true)]
-    command: Vec<OsString>,
+}
+
+/// What to record, and of whom.
+pub struct Plan {
+    pub target: Target,
+    pub events: Vec<Event>,
+    /// Each counts in the tasks that have the event with its ID.
+    pub probes: Vec<abi::Probe>,
+    pub command: Vec<OsString>,
 }
 
 fn positive(text: &str) -> Result<u64, &'static str> {
@@ -88,16 +105,25 @@ fn frequency(text: &str) -> Result<u64, &'static str> {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let device = Device::open()?;
-    let target = Target::new(&args)?;
-    let events = events(&args)?;
+    let plan = Plan {
+        target: Target::new(&args)?,
+        events: events(&args)?,
+        probes: Vec::new(),
+        command: args.command,
+    };
+    record(device, &plan, &args.settings)
+}
+
+/// Makes a recording, and returns the code to exit with.
+pub fn record(device: Device, plan: &Plan, settings: &Settings) -> Result<ExitCode> {
     let mut control = Control::new()?;
-    if let Target::Processes(pids) = &target {
+    if let Target::Processes(pids) = &plan.target {
         pids.iter().try_for_each(|&pid| control.watch(pid))?;
     }
 
-    let (output, file) = Output::create(&args.output)?;
-    let mut recorder = Recorder::start(device, &target, &events, file, &args)?;
-    if let Err(code) = control.launch(&args.command, args.duration) {
+    let (output, file) = Output::create(&settings.output)?;
+    let mut recorder = Recorder::start(device, plan, file, settings)?;
+    if let Err(code) = control.launch(&plan.command, settings.duration) {
         return Ok(code);
     }
     let stop = output.commit().and_then(|()| recorder.run(&mut control));
@@ -106,7 +132,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     // However the recording went, the command does not outlive it.
     let code = control.conclude(stop.as_ref().ok().copied())?;
     stop?;
-    summary::lines(&outcome?, &args).into_iter().for_each(say);
+    summary::lines(&outcome?, settings)
+        .into_iter()
+        .for_each(say);
     Ok(code)
 }
 

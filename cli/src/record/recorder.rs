@@ -10,13 +10,13 @@ use std::time::Duration;
 
 use anyhow::{anyhow, Context, Result};
 use sframe_unwind::abi;
-use sframe_unwind_profile::recording::{side_band, Event, Writer};
+use sframe_unwind_profile::recording::{side_band, Writer};
 
 use super::control::{Control, Stop};
 use super::sideband::Sideband;
 use super::summary::Outcome;
 use super::target::{self, Target};
-use super::{existing, now, Args};
+use super::{existing, now, Plan, Settings};
 use crate::device::Device;
 use crate::proc;
 
@@ -45,22 +45,18 @@ pub struct Recorder {
 
 impl Recorder {
     /// Describes what exists, and starts sampling.
-    pub fn start(
-        device: Device,
-        target: &Target,
-        events: &[Event],
-        file: File,
-        args: &Args,
-    ) -> Result<Recorder> {
-        let capacity = target::cpus("present")?.len() * args.buffer_size as usize;
-        device.start(&args.walk, args.buffer_size)?;
+    pub fn start(device: Device, plan: &Plan, file: File, settings: &Settings) -> Result<Recorder> {
+        let Plan { target, events, .. } = plan;
+        let off_cpu = events.iter().find(|event| event.off_cpu);
+        let capacity = target::cpus("present")?.len() * settings.buffer_size as usize;
+        device.start(&settings.walk, settings.buffer_size)?;
         let mut recorder = Recorder {
             device,
             // It listens before `/proc` is read, so that nothing falls between the two.
-            sideband: Sideband::open(target, args.off_cpu, args.buffer_size)?,
+            sideband: Sideband::open(target, off_cpu.is_some(), settings.buffer_size)?,
             writer: Writer::create(file, events.to_vec())
-                .with_context(|| format!("cannot write {:?}", args.output))?,
-            path: args.output.clone(),
+                .with_context(|| format!("cannot write {:?}", settings.output))?,
+            path: settings.output.clone(),
             buffer: vec![0; READ_SIZE],
             reads_per_round: capacity / (READ_SIZE - abi::MAX_RECORD) + 2,
             lost: 0,
@@ -68,11 +64,14 @@ impl Recorder {
         };
         recorder
             .describe(target)
-            .with_context(|| format!("cannot write {:?}", args.output))?;
+            .with_context(|| format!("cannot write {:?}", settings.output))?;
         for event in events {
             target.attach(&recorder.device, event)?;
         }
-        if let Some(event) = events.iter().find(|event| event.off_cpu) {
+        plan.probes
+            .iter()
+            .try_for_each(|&probe| recorder.device.add_probe(probe))?;
+        if let Some(event) = off_cpu {
             recorder.sample_blocked(target, event.event.id)?;
         }
         Ok(recorder)

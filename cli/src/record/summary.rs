@@ -4,7 +4,7 @@ use sframe_unwind::abi::{self, Counters};
 use sframe_unwind::stack::{End, Sources};
 use sframe_unwind_profile::recording::{Fault, Summary};
 
-use super::Args;
+use super::Settings;
 
 /// Incomplete stacks get advice from one in so many, and from so many samples.
 const NOTABLE_RATIO: u64 = 50;
@@ -22,7 +22,7 @@ pub struct Outcome {
     pub unreadable: usize,
 }
 
-pub fn lines(outcome: &Outcome, args: &Args) -> Vec<String> {
+pub fn lines(outcome: &Outcome, settings: &Settings) -> Vec<String> {
     let Outcome {
         counters,
         lost_sideband,
@@ -45,7 +45,7 @@ pub fn lines(outcome: &Outcome, args: &Args) -> Vec<String> {
         0 => "no user stacks".to_owned(),
         _ => format!("{} complete stacks", percent(complete, with_user_stack)),
     };
-    let (file, lost) = (args.output.display(), counters.lost);
+    let (file, lost) = (settings.output.display(), counters.lost);
     let mut lines = vec![format!(
         "{samples} sample{plural} in {file}, {stacks}, {lost} lost"
     )];
@@ -80,7 +80,7 @@ pub fn lines(outcome: &Outcome, args: &Args) -> Vec<String> {
                 .file
                 .as_ref()
                 .map_or(String::new(), |file| format!(" in {file}"));
-            let (reason, cure) = (fault.end.name(), cure(fault, args));
+            let (reason, cure) = (fault.end.name(), cure(fault, settings));
             lines.push(format!(
                 "{share} of the stacks stop{place} ({reason}); {cure}"
             ));
@@ -118,20 +118,20 @@ fn percent(part: u64, whole: u64) -> String {
     format!("{}.{}%", tenths / 10, tenths % 10)
 }
 
-fn cure(fault: &Fault, args: &Args) -> &'static str {
+fn cure(fault: &Fault, settings: &Settings) -> &'static str {
     let has_file = fault
         .file
         .as_ref()
         .is_some_and(|file| !file.starts_with('[') && file != "//anon");
     match fault.end {
-        End::Depth if args.walk.max_stack < abi::MAX_DEPTH => "raise --max-stack",
+        End::Depth if settings.walk.max_stack < abi::MAX_DEPTH => "raise --max-stack",
         End::Depth => "no record can hold a deeper stack",
         End::Lost => "raise --buffer-size",
         End::NoSlot => "too many threads were blocked at once; record fewer",
         End::NoTable => "its table could not be built; see `sframe status` for the memory limit",
         End::NotResident | End::Busy => "the process's memory was swapped out or being changed",
         End::Unsupported => "the walker cannot follow this code; see `sframe check`",
-        _ if !args.walk.sources.contains(Sources::EH_FRAME) => "add eh_frame to --sources",
+        _ if !settings.walk.sources.contains(Sources::EH_FRAME) => "add eh_frame to --sources",
         _ if has_file => "build it with -fasynchronous-unwind-tables -Wa,--gsframe",
         _ => "have generated code keep frame pointers",
     }
@@ -152,7 +152,7 @@ mod tests {
         for &(end, count) in ends {
             outcome.counters.ends[end as usize] = count;
         }
-        lines(&outcome, &args)
+        lines(&outcome, &args.settings)
     }
 
     #[test]

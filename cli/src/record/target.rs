@@ -1,6 +1,7 @@
 //! What is recorded, and how events get attached to it.
 
 use std::collections::HashSet;
+use std::ffi::OsString;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -30,19 +31,8 @@ pub enum Target {
 
 impl Target {
     pub fn new(args: &Args) -> Result<Target> {
-        if !args.pid.is_empty() {
-            let pids = args.pid.iter().map(|&id| proc::process_of(id));
-            let mut pids = pids.collect::<Result<Vec<_>>>()?;
-            pids.sort_unstable();
-            pids.dedup();
-            return Ok(Target::Processes(pids));
-        }
         if !args.all_cpus && args.cpu.is_none() && args.cgroup.is_none() {
-            ensure!(
-                !args.command.is_empty(),
-                "nothing to record; give `-- COMMAND`, -p PID or -a"
-            );
-            return Ok(Target::Command);
+            return Target::tasks(&args.pid, &args.command);
         }
         proc::check_namespace()?;
         let online = cpus("online")?;
@@ -52,6 +42,24 @@ impl Target {
         }
         let cgroup = args.cgroup.as_deref().map(Cgroup::find).transpose()?;
         Ok(Target::Cpus { cpus, cgroup })
+    }
+
+    /// Returns the processes that have these IDs or, if there are none, the command.
+    pub fn tasks(ids: &[i32], command: &[OsString]) -> Result<Target> {
+        if ids.is_empty() {
+            ensure!(
+                !command.is_empty(),
+                "nothing to record; give `-- COMMAND` or -p PID"
+            );
+            return Ok(Target::Command);
+        }
+        let mut pids = ids
+            .iter()
+            .map(|&id| proc::process_of(id))
+            .collect::<Result<Vec<_>>>()?;
+        pids.sort_unstable();
+        pids.dedup();
+        Ok(Target::Processes(pids))
     }
 
     /// Lists the running processes that samples may come from.

@@ -1,0 +1,208 @@
+//! Finds a function's entries in DWARF, and follows references between entries.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::rc::Rc;
+
+use anyhow::{Context, Result};
+use gimli::{AttributeValue, DwAt, DwTag, LittleEndian, Unit, UnitOffset, UnitRef};
+use object::{Object, ObjectSection};
+
+use super::binary::Elf;
+
+pub type Reader = gimli::EndianRcSlice<LittleEndian>;
+pub type Dwarf = gimli::Dwarf<Reader>;
+pub type Value = AttributeValue<Reader>;
+
+/// References are followed so far, since those of a damaged file may form a loop.
+pub const MAX_CHAIN: usize = 32;
+
+/// Reads the DWARF of a file, if it has any.
+pub fn load(elf: &Elf) -> Result<Option<Dwarf>> {
+    let section = |elf: &Elf, id: gimli::SectionId| -> object::Result<Reader> {
+        let bytes = elf
+            .section_by_name(id.name())
+            .map(|section| section.uncompressed_data());
+        Ok(Reader::new(
+            Rc::from(bytes.transpose()?.unwrap_or_default()),
+            LittleEndian,
+        ))
+    };
+    if !elf.has_debug_symbols() {
+        return Ok(None);
+    }
+    let mut dwarf = Dwarf::load(|id| section(elf, id))?;
+    // Distributions move what several debug files share into one more file.
+    if let Some((path, id)) = elf.gnu_debugaltlink()? {
+        let path = OsStr::from_bytes(path);
+        let regular = fs::metadata(path).is_ok_and(|metadata| metadata.is_file());
+        let bytes = regular
+            .then(|| fs::read(path))
+            .transpose()?
+            .unwrap_or_default();
+        let shared = Elf::parse(&*bytes)
+            .ok()
+            .filter(|shared| shared.build_id() == Ok(Some(id)));
+        let shared = shared.with_context(|| format!("its other part, {path:?}, is missing"))?;
+        dwarf.load_sup(|id| section(&shared, id))?;
+    }
+    Ok(Some(dwarf))
+}
+
+/// A debugging information entry. What cannot be read of one counts as absent.
+#[derive(Clone)]
+pub struct Entry<'a> {
+    dwarf: &'a Dwarf,
+    unit: Rc<Unit<Reader>>,
+    offset: UnitOffset,
+}
+
+impl PartialEq for Entry<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        Rc::ptr_eq(&self.unit, &other.unit) && self.offset == other.offset
+    }
+}
+
+impl<'a> Entry<'a> {
+    /// Finds the function whose code has `address`.
+    pub fn function(dwarf: &'a Dwarf, address: u64) -> Option<Entry<'a>> {
+        let mut headers = dwarf.units();
+        while let Some(header) = headers.next().ok()? {
+            let offset = UnitOffset(header.header_size());
+            let Ok(unit) = dwarf.unit(header) else {
+                continue;
+            };
+            let root = Entry {
+                dwarf,
+                unit: Rc::new(unit),
+                offset,
+            };
+            if !root.covers(address) {
+                continue;
+            }
+            let mut entries = root.unit.entries();
+            while let Some((_, entry)) = entries.next_dfs().ok()? {
+                let candidate = root.at(entry.offset());
+                if entry.tag() == gimli::DW_TAG_subprogram && candidate.covers(address) {
+                    return Some(candidate);
+                }
+            }
+        }
+        None
+    }
+
+    fn at(&self, offset: UnitOffset) -> Entry<'a> {
+        Entry {
+            offset,
+            ..self.clone()
+        }
+    }
+
+    pub fn unit(&self) -> UnitRef<'_, Reader> {
+        self.unit.unit_ref(self.dwarf)
+    }
+
+    /// Returns the entry of its compilation unit.
+    pub fn root(&self) -> Entry<'a> {
+        self.at(UnitOffset(self.unit.header.header_size()))
+    }
+
+    pub fn tag(&self) -> DwTag {
+        self.unit
+            .entry(self.offset)
+            .map_or(gimli::DW_TAG_null, |entry| entry.tag())
+    }
+
+    pub fn covers(&self, address: u64) -> bool {
+        let ranges = self
+            .unit
+            .entry(self.offset)
+            .and_then(|entry| self.unit().die_ranges(&entry));
+        ranges.is_ok_and(|mut ranges| {
+            std::iter::from_fn(|| ranges.next().ok()?)
+                .any(|it| (it.begin..it.end).contains(&address))
+        })
+    }
+
+    pub fn children(&self) -> Vec<Entry<'a>> {
+        let list = || -> gimli::Result<_> {
+            let mut tree = self.unit.entries_tree(Some(self.offset))?;
+            let (mut children, mut list) = (tree.root()?.children(), Vec::new());
+            while let Some(child) = children.next()? {
+                list.push(self.at(child.entry().offset()));
+            }
+            Ok(list)
+        };
+        list().unwrap_or_default()
+    }
+
+    /// Returns an attribute of this very entry.
+    pub fn own(&self, name: DwAt) -> Option<Value> {
+        self.unit.entry(self.offset).ok()?.attr_value(name).ok()?
+    }
+
+    /// Returns an attribute of this entry or of one that it completes, and the entry that has it.
+    fn inherited(&self, name: DwAt) -> Option<(Entry<'a>, Value)> {
+        let sources = std::iter::successors(Some(self.clone()), |entry| {
+            let origin = entry.own(gimli::DW_AT_abstract_origin);
+            entry.follow(origin.or_else(|| entry.own(gimli::DW_AT_specification))?)
+        });
+        sources
+            .take(MAX_CHAIN)
+            .find_map(|entry| entry.own(name).map(|value| (entry, value)))
+    }
+
+    pub fn attribute(&self, name: DwAt) -> Option<Value> {
+        Some(self.inherited(name)?.1)
+    }
+
+    pub fn number(&self, name: DwAt) -> Option<u64> {
+        self.attribute(name)?.udata_value()
+    }
+
+    pub fn name(&self) -> Option<String> {
+        let (entry, value) = self.inherited(gimli::DW_AT_name)?;
+        Some(String::from_utf8_lossy(&entry.unit().attr_string(value).ok()?).into_owned())
+    }
+
+    /// Returns its type, without typedefs and qualifiers. `void` has no entry.
+    pub fn plain_type(&self) -> Option<Entry<'a>> {
+        let type_of = |entry: &Entry<'a>| {
+            let (entry, value) = entry.inherited(gimli::DW_AT_type)?;
+            entry.follow(value)
+        };
+        std::iter::successors(type_of(self), type_of)
+            .take(MAX_CHAIN)
+            .find(|entry| {
+                !matches!(
+                    entry.tag(),
+                    gimli::DW_TAG_typedef
+                        | gimli::DW_TAG_const_type
+                        | gimli::DW_TAG_volatile_type
+                        | gimli::DW_TAG_restrict_type
+                        | gimli::DW_TAG_atomic_type
+                )
+            })
+    }
+
+    fn follow(&self, reference: Value) -> Option<Entry<'a>> {
+        let (dwarf, target) = match reference {
+            Value::UnitRef(offset) => return Some(self.at(offset)),
+            Value::DebugInfoRef(target) => (self.dwarf, target),
+            Value::DebugInfoRefSup(target) => (self.dwarf.sup()?, target),
+            _ => return None,
+        };
+        let mut headers = dwarf.units();
+        while let Some(header) = headers.next().ok()? {
+            if let Some(offset) = target.to_unit_offset(&header) {
+                return Some(Entry {
+                    dwarf,
+                    unit: Rc::new(dwarf.unit(header).ok()?),
+                    offset,
+                });
+            }
+        }
+        None
+    }
+}
