@@ -143,6 +143,9 @@ pub fn explain(event: &Event, error: io::Error) -> anyhow::Error {
     let reason = match error.raw_os_error().unwrap_or(0) {
         libc::EPERM | libc::EACCES => "permission denied; run this command with sudo",
         libc::ENOSPC if breakpoint => "all debug registers are in use; set fewer breakpoints",
+        libc::EOPNOTSUPP if breakpoint && cfg!(target_arch = "aarch64") => {
+            "aarch64 has only :x breakpoints, on addresses that are multiples of 4"
+        }
         libc::EINVAL | libc::EOPNOTSUPP if breakpoint => {
             "the CPU cannot watch this; align the address to the length, and use w, rw or x"
         }

@@ -30,12 +30,21 @@ static long cpu_milliseconds(void)
 	return now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
-/* Works for so many milliseconds of CPU time, or for ever if that is 0. */
+/*
+ * Tells whether a loop that began at `start` must go on. A guest's CPU time includes what a busy
+ * host takes away, which gives no samples, so the loop also makes a least number of rounds.
+ */
+static int is_due(long start, long milliseconds, long rounds_left)
+{
+	return rounds_left > 0 || cpu_milliseconds() < start + milliseconds;
+}
+
+/* Works for at least so many milliseconds of CPU time, or for ever if that is 0. */
 FRAME void spin(long milliseconds)
 {
-	long end = cpu_milliseconds() + milliseconds;
+	long start = cpu_milliseconds(), rounds = milliseconds / 8;
 
-	while (!milliseconds || cpu_milliseconds() < end)
+	while (!milliseconds || is_due(start, milliseconds, rounds--))
 		work(300000);
 }
 
@@ -55,7 +64,7 @@ FRAME void thirty(void (*spend)(long), long unit) { spend(3 * unit); }
 
 FRAME void split_cpu(long milliseconds)
 {
-	while (cpu_milliseconds() < milliseconds) {
+	for (long rounds = milliseconds / 20; is_due(0, milliseconds, rounds); rounds--) {
 		/* Rounds of one length could fall into step with the sampling. */
 		long unit = 100000 + rand() % 100000;
 
@@ -77,10 +86,10 @@ FRAME void both_modes(long milliseconds)
 	static char buffer[1 << 20];
 	int zero = open("/dev/zero", O_RDONLY);
 
-	while (cpu_milliseconds() < milliseconds) {
+	for (long rounds = milliseconds / 8; is_due(0, milliseconds, rounds); rounds--) {
 		if (read(zero, buffer, sizeof(buffer)) < 0)
 			err(1, "/dev/zero");
-		work(100000);
+		work(300000);
 	}
 }
 

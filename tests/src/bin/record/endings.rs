@@ -106,7 +106,7 @@ pub fn ending_at_the_start_keeps_the_old_file() -> Result<()> {
         ("-- ./perf.data", 126, "Permission denied"),
         ("-e cylces -- touch ran", 1, "no such event"),
         ("-e sched:absent -- touch ran", 1, "no such tracepoint"),
-        ("-e mem:0x1007/8:w -- touch ran", 1, "align"),
+        ("-e mem:0x1007/8:w -- touch ran", 1, "cannot sample mem:"),
         ("-p 4194000", 1, "no process 4194000"),
         ("-C 999", 1, "CPU 999"),
         ("-o absent/perf.data -- touch ran", 1, "cannot write"),

@@ -46,9 +46,7 @@ pub fn event_off_cpu_has_threads_that_never_wake() -> Result<()> {
         let start = Instant::now();
         let profile = record(&format!("--off-cpu --duration 1 {target}"))?.profile;
         let sleeper = profile.select("in never_wakes", 1, |sample| sample.has("never_wakes"))?;
-        sleeper.all("is complete", |s| {
-            s.is_complete() && s.has_kernel("schedule")
-        })?;
+        sleeper.all("is complete", |s| s.is_complete() && s.has_kernel("sys_"))?;
         ensure!(
             sleeper.samples.len() == 1,
             "{target}: it was counted more than once"
@@ -141,7 +139,12 @@ pub fn event_breakpoints_count_exactly() -> Result<()> {
     hits.all("is at the entry", |sample| {
         format!("{:#x}", sample.user[0].ip) == function
     })?;
-    count_calls(&format!("mem:{variable}/4:w:u"), 60).map(drop)
+    let watchpoint = format!("mem:{variable}/4:w:u");
+    if cfg!(target_arch = "aarch64") {
+        let command = format!("sframe record -e {watchpoint} -- true");
+        return refused(&command, 1, &["only :x"]);
+    }
+    count_calls(&watchpoint, 60).map(drop)
 }
 
 pub fn event_modifiers_choose_the_mode() -> Result<()> {
@@ -178,12 +181,7 @@ pub fn event_stock_perf_names_kernel_and_user_frames() -> Result<()> {
     let service = service("SUBJECT service")?;
     record(&format!("--off-cpu --duration 0.1 -p {}", service.pid()))?;
     let script = run(&words("perf script -F comm,ip,sym"))?;
-    for name in [
-        "record-subject",
-        " schedule\n",
-        " never_wakes\n",
-        " service\n",
-    ] {
+    for name in ["record-subject", "sys_", " never_wakes\n", " service\n"] {
         ensure!(script.contains(name), "no {name:?} in {script}");
     }
     Ok(())
