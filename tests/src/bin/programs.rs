@@ -4,11 +4,11 @@
 
 use std::process::ExitCode;
 
-use anyhow::{ensure, Result};
+use anyhow::{bail, ensure, Context, Result};
 use sframe_unwind::sframe::Section;
 use sframe_unwind_tests::elf::Elf;
 use sframe_unwind_tests::process::output;
-use sframe_unwind_tests::{cases, diag, full, ktap, module, record, skip, workload};
+use sframe_unwind_tests::{cases, diag, full, ktap, module, record, skip, workload, Profile};
 
 const RATE: [&str; 2] = ["-F", "999"];
 /// With fewer, 99.9% would be the same as all.
@@ -30,40 +30,46 @@ fn main() -> ExitCode {
     ])
 }
 
+/// Joins the samples of `run` until there are many. A busy host yields fewer in the same time, so
+/// `run` is given an amount of work, which doubles. Each run begins with a module that has no table.
+fn gather(run: impl Fn(u64) -> Result<Profile>) -> Result<Profile> {
+    let wanted = if full() {
+        10 * MANY_SAMPLES
+    } else {
+        MANY_SAMPLES
+    };
+    let mut samples = Vec::new();
+    for doublings in 0..8 {
+        module::reload()?;
+        samples.extend(run(1 << doublings)?.samples);
+        if samples.len() >= wanted {
+            return Ok(Profile { samples });
+        }
+    }
+    bail!("only {} samples were taken", samples.len())
+}
+
 fn lua_reaches_main_by_sframe_alone() -> Result<()> {
-    let lua = workload("lua");
+    let (lua, script) = (workload("lua"), workload("demo.lua"));
     let elf = Elf::read(&lua)?;
+    let main = elf.symbol("main")?;
     let place = elf.section(".sframe")?;
     let section = Section::parse(&elf.bytes[place.offset..], place.address)?;
     let functions = section.functions().collect::<Result<Vec<_>, _>>()?;
 
-    module::reload()?;
-    let rounds = if full() { 10 } else { 1 };
-    let script = format!(
-        "for i = 1, {rounds} * 6 do loadfile('{}')(os.clock() + 0.5) end",
-        workload("demo.lua")
-    );
-    std::fs::write("script.lua", script)?;
-    let profile = record(
-        &["-F", "1999", "--sources", "sframe"],
-        &[&lua, "script.lua"],
-    )?;
-
-    // The load bias is a whole number of pages, and `main` is smaller than one.
-    let main = elf.symbol("main")?;
-    let frames = || profile.samples.iter().flat_map(|sample| &sample.user);
-    let Some(in_main) = frames().find(|frame| frame.name() == "main") else {
-        anyhow::bail!("no sample reaches main");
-    };
-    let bias = (in_main.ip - main.start) & !0xfff;
-    let profile = profile.select("in a function with an FDE", MANY_SAMPLES, |sample| {
-        let address = sample
-            .user
-            .first()
-            .map_or(0, |frame| frame.ip.wrapping_sub(bias));
-        functions
-            .iter()
-            .any(|f| (f.start..f.start + u64::from(f.size)).contains(&address))
+    let profile = gather(|work| {
+        let flags = ["-F", "999", "--sources", "sframe"];
+        let profile = record(&flags, &[&lua, &script, &(2 * work).to_string()])?;
+        // The load bias is a whole number of pages, and `main` is smaller than one.
+        let mut frames = profile.samples.iter().flat_map(|sample| &sample.user);
+        let in_main = frames.find(|frame| frame.name() == "main");
+        let bias = (in_main.context("no sample reaches main")?.ip - main.start) & !0xfff;
+        profile.select("in a function with an FDE", 1, |sample| {
+            let address = sample.user.first().map_or(0, |f| f.ip.wrapping_sub(bias));
+            functions
+                .iter()
+                .any(|f| (f.start..f.start + u64::from(f.size)).contains(&address))
+        })
     })?;
     profile.nearly_all("reach main", |sample| sample.has("main"))
 }
@@ -183,31 +189,15 @@ fn task_of_32_bits_gets_no_garbage() -> Result<()> {
     )
 }
 
-/// Profiles a program from its first instruction on, with a module that has no table yet.
-///
-/// `command` is given the amount of work, which is doubled until there are enough samples.
+/// Profiles a program from its first instruction on. `command` is given the amount of work.
 fn debian(command: impl Fn(u64) -> Vec<String>) -> Result<()> {
-    let wanted = if full() {
-        10 * MANY_SAMPLES
-    } else {
-        MANY_SAMPLES
-    };
-    let mut all = sframe_unwind_tests::Profile {
-        samples: Vec::new(),
-    };
-    for work in (0..8).map(|doublings| 1 << doublings) {
-        module::reload()?;
+    let profile = gather(|work| {
         let command = command(work);
         let words: Vec<_> = command.iter().map(String::as_str).collect();
-        let samples = record(&RATE, &words)?.samples.into_iter();
-        all.samples
-            .extend(samples.filter(|sample| sample.end != "no_user_stack"));
-        if all.samples.len() >= wanted {
-            diag!("{:?}", all.ends());
-            return all.nearly_all("are complete", |sample| sample.is_complete());
-        }
-    }
-    anyhow::bail!("only {} samples have a user stack", all.samples.len())
+        record(&RATE, &words)?.select("with a user stack", 1, |s| s.end != "no_user_stack")
+    })?;
+    diag!("{:?}", profile.ends());
+    profile.nearly_all("are complete", |sample| sample.is_complete())
 }
 
 fn debian_sqlite3() -> Result<()> {
