@@ -78,6 +78,12 @@ impl DropIn {
     }
 }
 
+/// While exec loads a program, the registers are still those of the old one. For a few instructions
+/// at the end this cannot tell, and the stack is the old PC, as the kernel's would be. Context: any.
+fn has_user_stack() -> bool {
+    task::current_phase() != Phase::NoUserStack && task::program_address() != 0
+}
+
 /// Adds what the kernel's own walk would have found beyond the last of `length` frames, so that a
 /// stack is never the worse for this module. Returns the new length. Context: any.
 fn follow_frame_records(regs: &UserRegs, frames: &mut [u64], length: usize) -> usize {
@@ -132,9 +138,7 @@ fn follow_frame_records(regs: &UserRegs, frames: &mut [u64], length: usize) -> u
 impl StandIn for DropIn {
     fn callchain(&self, regs: &UserRegs, frames: &mut [u64]) -> usize {
         self.shared.ledger.note_demand();
-        // From the moment that exec replaces the memory until the new program is in place, the
-        // registers are still those of the old one.
-        if task::current_phase() == Phase::NoUserStack || task::program_address() == 0 {
+        if !has_user_stack() {
             return 0;
         }
         let walked = self.walk_now(regs, frames);
@@ -147,7 +151,7 @@ impl StandIn for DropIn {
 
     fn deferred(&self, frames: &mut [u64]) -> usize {
         self.shared.ledger.note_demand();
-        if task::current_phase() == Phase::NoUserStack {
+        if !has_user_stack() {
             return 0;
         }
         let regs = UserRegs::current();

@@ -9,7 +9,7 @@
 use crate::sys::cpu;
 use kernel::{
     prelude::*,
-    sync::atomic::{Acquire, Atomic, Release},
+    sync::atomic::{Acquire, Atomic, Relaxed, Release},
 };
 
 /// For files in memory or on a block device.
@@ -19,8 +19,11 @@ pub(crate) static SERVED: Gate = Gate::new(2);
 /// For registered code.
 pub(crate) static JIT: Gate = Gate::new(4);
 
-/// A count of free places.
-pub(crate) struct Gate(Atomic<u32>);
+pub(crate) struct Gate {
+    free: Atomic<u32>,
+    /// Somebody has waited in vain since a place was last given back, so nobody else need.
+    jammed: Atomic<u32>,
+}
 
 /// A place behind a gate.
 pub(crate) struct Pass<'a>(&'a Gate);
@@ -28,13 +31,16 @@ pub(crate) struct Pass<'a>(&'a Gate);
 impl Gate {
     /// Context: any.
     pub(crate) const fn new(places: u32) -> Self {
-        Self(Atomic::new(places))
+        Self {
+            free: Atomic::new(places),
+            jammed: Atomic::new(0),
+        }
     }
 
     /// Context: any.
-    pub(crate) fn try_enter(&self) -> Option<Pass<'_>> {
-        let mut free = self.0.load(Acquire);
-        while let Err(now) = self.0.cmpxchg(free, free.checked_sub(1)?, Acquire) {
+    fn try_enter(&self) -> Option<Pass<'_>> {
+        let mut free = self.free.load(Acquire);
+        while let Err(now) = self.free.cmpxchg(free, free.checked_sub(1)?, Acquire) {
             free = now;
         }
         Some(Pass(self))
@@ -45,7 +51,8 @@ impl Gate {
         loop {
             match self.try_enter() {
                 Some(pass) => return Ok(pass),
-                None if cpu::now() > deadline => return Err(EBUSY),
+                None if self.jammed.load(Relaxed) != 0 => return Err(EBUSY),
+                None if cpu::now() > deadline => self.jammed.store(1, Relaxed),
                 None => cpu::nap_killable()?,
             }
         }
@@ -55,6 +62,7 @@ impl Gate {
 impl Drop for Pass<'_> {
     /// Context: any.
     fn drop(&mut self) {
-        self.0 .0.fetch_add(1, Release);
+        self.0.jammed.store(0, Relaxed);
+        self.0.free.fetch_add(1, Release);
     }
 }

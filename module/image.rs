@@ -50,12 +50,25 @@ impl Image {
         &self.key
     }
 
-    /// Returns the gate for building its tables.
-    pub(crate) fn gate(&self) -> &'static Gate {
-        match &self.bytes {
-            Bytes::File(file) if file.storage() != Storage::Local => &gate::SERVED,
-            _ => &gate::LOCAL,
+    /// Tells whether a server must answer its reads, and fails if this reader may not ask that one.
+    fn is_served(&self) -> Result<bool, Interrupted> {
+        let Bytes::File(file) = &self.bytes else {
+            return Ok(false);
+        };
+        match file.storage() {
+            Storage::Local | Storage::Unreadable => Ok(false),
+            Storage::Fuse if self.reader == Reader::Observer => Err(Interrupted),
+            Storage::Fuse | Storage::Remote => Ok(true),
         }
+    }
+
+    /// Returns the gate for building its tables, unless it is out of reach.
+    pub(crate) fn gate(&self) -> Result<&'static Gate, Interrupted> {
+        Ok(if self.is_served()? {
+            &gate::SERVED
+        } else {
+            &gate::LOCAL
+        })
     }
 
     /// Runs `parse` on the bytes, and fails if they are out of reach or changed meanwhile.
@@ -63,15 +76,9 @@ impl Image {
         &mut self,
         parse: impl FnOnce(&mut Self) -> T,
     ) -> Result<T, Interrupted> {
-        let mut _pin = None;
+        let pin = || ModulePin::new().ok_or(Interrupted);
+        let _pin = self.is_served()?.then(pin).transpose()?;
         if let Bytes::File(file) = &self.bytes {
-            match file.storage() {
-                Storage::Local | Storage::Unreadable => {}
-                Storage::Fuse if self.reader == Reader::Observer => return Err(Interrupted),
-                Storage::Fuse | Storage::Remote => {
-                    _pin = Some(ModulePin::new().ok_or(Interrupted)?)
-                }
-            }
             file.watch();
         }
         let result = parse(self);

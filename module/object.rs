@@ -130,6 +130,7 @@ impl Object {
         if self.is_ready(sources) {
             return Ok(None);
         }
+        let gate = image.gate()?;
         // All threads of a process tend to miss at once, and one build will do. But the builder
         // may be starved or stuck, which must not hold up the others.
         let deadline = || cpu::now().saturating_add(PATIENCE);
@@ -137,7 +138,7 @@ impl Object {
         if self.is_ready(sources) {
             return Ok(None);
         }
-        let _turn = image.gate().enter(deadline()).map_err(|_| Interrupted)?;
+        let _turn = gate.enter(deadline()).map_err(|_| Interrupted)?;
         let built = image.parse(|image| Table::build(image, layout, sources | Sources::FP));
         let table = lasting(built?)?;
         let stats = table.as_ref().map(Table::stats);

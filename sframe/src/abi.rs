@@ -9,7 +9,7 @@
 //! `read` until done, [`STOP`], `read` until it returns 0, [`GET_COUNTERS`]. Closing the file stops
 //! the recording too.
 //!
-//! `read` never blocks. It returns whole records, from each CPU in turn, and wants a buffer of at
+//! `read` never waits for records. It returns whole records, from each CPU in turn, and wants a buffer of at
 //! least [`MAX_RECORD`] bytes. If it leaves `MAX_RECORD` bytes or more of the buffer unused, it has
 //! emptied every CPU's buffer once. `poll` reports input once some CPU's buffer is a quarter full.
 //!
@@ -57,7 +57,8 @@ pub const START: u32 = request::<Config>(IN, 1);
 /// Samples an [`Event`]. The errors are those of `perf_event_open`, and `EEXIST` if the thread has,
 /// perhaps by inheritance, this recording's event of that `id` for that CPU.
 pub const ADD_EVENT: u32 = request::<Event>(IN, 2);
-/// Removes the events and resolves every pending cookie, also those of sleeping tasks.
+/// Removes the events and resolves the pending cookies, also those of sleeping tasks. If their
+/// stacks fill the buffers, `read` goes on with that, and returns 0 only when all is done.
 pub const STOP: u32 = request::<()>(0, 3);
 /// Gives the recording's [`Counters`].
 pub const GET_COUNTERS: u32 = request::<Counters>(OUT, 4);

@@ -4,11 +4,22 @@
 #include <linux/hw_breakpoint.h>
 #include <linux/perf_event.h>
 #include <linux/stacktrace.h>
+#include <linux/trace_events.h>
 #ifdef CONFIG_X86_64
 #include <asm/unwind.h>
 #endif
 
 #include "shim.h"
+
+/* The scheduler's run with interrupts off too, but never on the last stretch to user mode. */
+static bool is_scheduler_tracepoint(struct perf_event *event)
+{
+#ifdef CONFIG_EVENT_TRACING
+	if (event->attr.type == PERF_TYPE_TRACEPOINT)
+		return !strcmp(event->tp_event->class->system, "sched");
+#endif
+	return false;
+}
 
 static void overflow(struct perf_event *event, struct perf_sample_data *data, struct pt_regs *regs)
 {
@@ -23,7 +34,8 @@ static void overflow(struct perf_event *event, struct perf_sample_data *data, st
 		/* MAX_INTERRUPTS, which is private to the core. */
 		.throttled = event->hw.interrupts == ~0ULL,
 		.anywhere = anywhere,
-		.maybe_leaving = anywhere && !user_mode(regs) && in_task() && irqs_disabled(),
+		.maybe_leaving = anywhere && !user_mode(regs) && in_task() && irqs_disabled() &&
+				 !is_scheduler_tracepoint(event),
 	};
 
 	callback->func(callback, &sample);

@@ -74,16 +74,16 @@ int sf_watch_current(void)
 {
 	struct mmu_notifier *notifier;
 	struct watch *watch;
-	sigset_t all, blocked;
+	bool signalled;
 
 	/* Registering gives up for any pending signal, and a new child has no second chance. */
-	siginitsetinv(&all, sigmask(SIGKILL) | sigmask(SIGSTOP));
-	sigprocmask(SIG_BLOCK, &all, &blocked);
+	signalled = test_and_clear_tsk_thread_flag(current, TIF_SIGPENDING);
 	notifier = mmu_notifier_get(&operations, current->mm);
-	sigprocmask(SIG_SETMASK, &blocked, NULL);
+	if (signalled)
+		set_thread_flag(TIF_SIGPENDING);
 
 	if (notifier == ERR_PTR(-EINTR))
-		return -ERESTARTNOINTR;
+		return restart_syscall();
 	if (IS_ERR(notifier))
 		return PTR_ERR(notifier);
 	watch = container_of(notifier, struct watch, notifier);

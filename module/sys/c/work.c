@@ -9,7 +9,7 @@
 #include <linux/irq_work.h>
 #include <linux/percpu.h>
 #include <linux/rcupdate.h>
-#include <linux/sched.h>
+#include <linux/sched/signal.h>
 
 #include "shim.h"
 
@@ -33,6 +33,9 @@ bool sf_work_add(struct callback_head *work)
 {
 	/* The list is closed, with a private marker, only after current has set this flag. */
 	if (current->flags & PF_EXITING)
+		return false;
+	/* Task work comes before signals, so more of it could keep a task from dying. */
+	if (fatal_signal_pending(current))
 		return false;
 	push(current, work);
 
