@@ -223,29 +223,17 @@ fn instruction_at(code: &[u8], offset: u64) -> u64 {
     }
 }
 
-/// Tells whether `name` is a symbol as it stands, or demangled, with or without its parameters.
+/// Tells whether `name` is a symbol as it stands or demangled. Parts of functions have no name.
 fn is_called(symbol: &str, name: &str) -> bool {
-    if symbol == name {
-        return true;
-    }
-    // Demangling is slow. A mangled name has the plain one's first word, unless it is abbreviated.
-    let mut words = name
-        .split(['(', '<'])
-        .next()
-        .unwrap_or_default()
-        .rsplit("::");
-    let word = words.next().unwrap_or_default().trim_start_matches('~');
-    if !symbol.starts_with('_')
-        || symbol.contains(".cold")
-        || !(word.starts_with("operator") || symbol.contains(word))
-    {
-        return false;
-    }
-    let plain = symbols::demangle(symbol);
-    plain.strip_prefix(name).is_some_and(|rest| {
-        rest.is_empty()
-            || rest.starts_with('(') && !rest.contains(")::") && !rest.contains("[clone")
-    })
+    // Demangling is slow, and a mangled name holds the function's own, unless that is an operator.
+    let path = name
+        .split('<')
+        .find(|part| !part.is_empty())
+        .unwrap_or_default();
+    let word = path.rsplit([':', ' ', '~']).next().unwrap_or_default();
+    let likely = symbol.starts_with('_') && (name.contains("operator") || symbol.contains(word));
+    let is_part = symbol.contains(".cold") || symbol.contains(".part.");
+    symbol == name || (likely && !is_part && symbols::demangle(symbol) == name)
 }
 
 /// Lists ways to the files of this name that a process has mapped, even if they were deleted.
@@ -289,7 +277,7 @@ mod tests {
 
     #[test]
     fn mangled_names_match_in_each_spelling() {
-        for name in ["_ZN5shape4areaEi", "shape::area", "shape::area(int)"] {
+        for name in ["_ZN5shape4areaEi", "shape::area"] {
             assert!(is_called("_ZN5shape4areaEi", name), "{name}");
         }
         assert!(is_called("_ZN4demo4work17h0123456789abcdefE", "demo::work"));

@@ -71,9 +71,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let target = Target::tasks(&args.pid, &args.command)?;
 
     let binary = Binary::find(&site.binary, &target.processes(), &args.command)?;
-    let (events, probes) = prepare(&binary, &site, &requests, &args.site)?
-        .into_iter()
-        .unzip();
+    let (events, probes) = prepare(&binary, &site, &requests, &args.site)?;
     record::record(
         device,
         &Plan {
@@ -86,25 +84,27 @@ pub fn run(args: Args) -> Result<ExitCode> {
     )
 }
 
-/// Describes a probe, and its event, for each function that the site names.
+/// Describes a probe for each function that the site names.
+///
+/// They share an event, unless their values differ in type or in being available.
 fn prepare(
     binary: &Binary,
     site: &Site,
     requests: &[Request],
     name: &str,
-) -> Result<Vec<(Event, abi::Probe)>> {
+) -> Result<(Vec<Event>, Vec<abi::Probe>)> {
     let functions = binary.functions(&site.function)?;
     let needs_dwarf = requests
         .iter()
         .any(|request| request.origin == Origin::Variable);
     let debug = needs_dwarf.then(|| DebugInfo::load(binary)).transpose()?;
 
-    let describe = |(function, id): (Function, u64)| {
+    let (mut events, mut probes) = (Vec::new(), Vec::new());
+    for function in functions {
         let offset = binary
             .file_offset(function, site.offset)
             .with_context(|| format!("cannot probe {name}"))?;
         let mut probe = abi::Probe {
-            id,
             offset,
             fd: binary.file.as_raw_fd(),
             ..Default::default()
@@ -133,24 +133,41 @@ fn prepare(
                 kind,
             });
         }
-        let event = abi::Event {
-            id,
-            kind: perf::PERF_TYPE_SOFTWARE,
-            config: perf::PERF_COUNT_SW_DUMMY.into(),
-            period: 1,
-            ..Default::default()
-        };
-        Ok((
-            Event {
-                name: name.into(),
-                event,
-                off_cpu: false,
-                arguments,
-            },
-            probe,
-        ))
+        probe.id = event_for(&mut events, name, arguments);
+        probes.push(probe);
+    }
+    Ok((events, probes))
+}
+
+/// Returns the ID of the event that has such arguments, and adds one if there is none.
+fn event_for(events: &mut Vec<Event>, name: &str, arguments: Vec<Argument>) -> u64 {
+    let kinds = |list: &[Argument]| list.iter().map(|it| it.kind).collect::<Vec<_>>();
+    if let Some(same) = events
+        .iter()
+        .find(|it| kinds(&it.arguments) == kinds(&arguments))
+    {
+        return same.event.id;
+    }
+    let id = events.len() as u64 + 1;
+    let name = if id == 1 {
+        name.into()
+    } else {
+        format!("{name}#{id}")
     };
-    functions.into_iter().zip(1..).map(describe).collect()
+    let event = abi::Event {
+        id,
+        kind: perf::PERF_TYPE_SOFTWARE,
+        config: perf::PERF_COUNT_SW_DUMMY.into(),
+        period: 1,
+        ..Default::default()
+    };
+    events.push(Event {
+        name,
+        event,
+        off_cpu: false,
+        arguments,
+    });
+    id
 }
 
 /// Returns how to show a value, and how to fetch it if it is available.

@@ -194,16 +194,13 @@ fn separate_debug_file() -> Result<()> {
 fn overloaded_methods() -> Result<()> {
     let both = [json!({"factor": 2}), json!({"factor": -3})];
     check("c++", "@:shape::Square::scale factor -- @", &both)?;
+    check("c++", "@:_ZN5shape6Square5scaleEl factor -- @", &both[1..])?;
+    probe("c++", "@:shape::Square::scale -- @")?;
     let folded = run(&["sframe", "report", "--format", "folded"])?;
     ensure!(
-        folded.matches("shape::Square::scale").count() == 2,
+        folded.ends_with(";main;shape::Square::scale 2\n"),
         "an overload is missing: {folded}"
     );
-    check(
-        "c++",
-        "@:shape::Square::scale(long) factor -- @",
-        &both[1..],
-    )?;
     // gcc does not say how the class is passed, so the register of what follows is unknown.
     check("c++", "@:after_class last -- @", &[json!({"last": null})]).map(drop)
 }
