@@ -109,6 +109,7 @@ fn no_wrong_frame(name: &'static str) -> Result<()> {
     let tally = tally(name)?;
     let (total, complete) = (tally.all.total(), tally.all.get(Verdict::Complete));
     diag!("{total} instructions, {complete} with a complete stack");
+    tally.print_findings(Verdict::Incomplete);
     tally.print_findings(Verdict::Wrong);
     let wrong = tally.all.get(Verdict::Wrong);
     ensure!(wrong == 0, "{wrong} stacks have a wrong frame");
@@ -130,7 +131,6 @@ fn totals() -> Result<()> {
         sum.merge(&tally(program.name)?);
     }
     sum.print_places();
-    sum.print_findings(Verdict::Incomplete);
     sum.print_findings(Verdict::TableFault);
     let complete = sum.all.get(Verdict::Complete);
     let judged = sum.all.total() - sum.all.get(Verdict::TableFault);
