@@ -93,7 +93,10 @@ fn function<'a>(
             Ok(())
         })
     });
-    let is_outside = size != 0 && binary.text_at(start).is_none();
+    let room = binary
+        .text_at(start)
+        .map(|text| text.range.end - text.range.start);
+    let is_outside = u64::from(size) > room.unwrap_or(0);
     Some(Function {
         start,
         size,

@@ -5,7 +5,7 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{anyhow, Context, Result};
@@ -135,9 +135,7 @@ impl Recorder {
     /// Empties every buffer once. Tells whether the side band had news of tasks or mappings.
     fn round(&mut self) -> Result<bool> {
         let path = &self.path;
-        let explain = |error| {
-            anyhow!("cannot write more of {path:?}: {error}; make room, or record less with -F")
-        };
+        let explain = |error| cannot_write(path, error);
         let news = self.sideband.has_news();
         self.writer
             .side_band(&self.sideband.drain())
@@ -168,11 +166,23 @@ impl Recorder {
         Ok(news)
     }
 
+    /// Reads until nothing comes: the module takes the last stacks only as there is room for them.
+    fn last_round(&mut self) -> Result<bool> {
+        loop {
+            let length = self.device.read(&mut self.buffer);
+            match length.context("cannot read samples")? {
+                0 => return self.round(),
+                length => (self.writer.samples(&self.buffer[..length]))
+                    .map_err(|error| cannot_write(&self.path, error))?,
+            }
+        }
+    }
+
     /// Stops sampling, and completes the file as far as the disk allows.
     pub fn finish(mut self) -> Result<Outcome> {
         self.device.stop().context("cannot stop the recording")?;
         let end = now();
-        let last_round = self.round();
+        let last_round = self.last_round();
         let counters = self.device.counters()?;
         let lost_sideband = self.sideband.lost()?;
         drop((self.device, self.sideband));
@@ -187,4 +197,8 @@ impl Recorder {
             unreadable: self.unreadable,
         })
     }
+}
+
+fn cannot_write(path: &Path, error: io::Error) -> anyhow::Error {
+    anyhow!("cannot write more of {path:?}: {error}; make room, or record less with -F")
 }

@@ -73,7 +73,7 @@ pub(super) fn is_clone(code: &[u8], distance: u64) -> bool {
 }
 
 pub(super) fn is_goroutine_exit(code: &[u8]) -> bool {
-    matches!(first(code), [MOV_X0_X0, call, MOV_X0_X0] if is_bl(call))
+    matches!(first(code), [MOV_X0_X0, call, MOV_X0_X0 | 0] if is_bl(call))
 }
 
 pub(super) fn starts_process(code: &[u8]) -> bool {

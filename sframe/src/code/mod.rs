@@ -66,7 +66,7 @@ impl<M: Memory> Instructions<'_, M> {
     }
 
     /// Whether the return address `pc` is the one that Go puts at the bottom of a goroutine: the
-    /// second instruction of `runtime.goexit`, which is a call between two no-ops.
+    /// second instruction of `runtime.goexit`, which is a call between a no-op and a no-op or padding.
     pub(super) fn is_goroutine_exit(&mut self, arch: Arch, pc: u64) -> Result<bool, End> {
         Ok(match arch {
             Arch::X86_64 => matches!(

@@ -4,7 +4,7 @@
 
 use super::super::arch::Arch;
 use super::super::elf::{EhFrame, Extent, File, Layout};
-use super::super::rule::Cfa;
+use super::super::rule::{Cfa, Rule, Value};
 use super::super::stack::Source;
 use super::super::storage::{Allocator, Buffer};
 use super::super::{eh_frame, limits, sframe, Error};
@@ -341,9 +341,16 @@ impl<'a, A: Allocator, F: File> Compiler<'a, A, F> {
         spans: &mut A::Buffer<Span>,
     ) -> Result<(), Error> {
         self.charge(function.work())?;
+        let is_aarch64 = self.layout.arch() == Arch::Aarch64;
+        let mut is_resolver = false;
         for row in &mut function.rows() {
-            let row = row?;
+            let mut row = row?;
             let start = row.start.wrapping_sub(self.base) as u32;
+            let depth = start.wrapping_sub(place.start);
+            is_resolver |= is_aarch64 && depth <= 4 && row.rule.ra == Value::AtCfa(8);
+            if is_resolver {
+                add_plt_frame(&mut row.rule);
+            }
             if start >= place.end {
                 break;
             } else if let Cfa::Plt { .. } = row.rule.cfa {
@@ -354,10 +361,9 @@ impl<'a, A: Allocator, F: File> Compiler<'a, A, F> {
                 let rule = self
                     .rules
                     .number(&action, Some(&row.saved), Source::EhFrame)?;
-                // glibc marks outermost functions only after their landing pad.
-                let after_pad = action == Action::Outermost
-                    && self.layout.arch() == Arch::Aarch64
-                    && start.wrapping_sub(place.start) == 4;
+                // glibc marks these two kinds of function only after their landing pad.
+                let after_pad =
+                    is_aarch64 && depth == 4 && (is_resolver || action == Action::Outermost);
                 let start = if after_pad { place.start } else { start };
                 push(
                     spans,
@@ -370,5 +376,18 @@ impl<'a, A: Allocator, F: File> Compiler<'a, A, F> {
             }
         }
         Ok(())
+    }
+}
+
+/// Corrects a row of aarch64's `_dl_runtime_resolve`. The PLT pushes x16 and x30 before it jumps
+/// there, and glibc leaves those 16 bytes out of the CFA, which puts the return address above it.
+fn add_plt_frame(rule: &mut Rule) {
+    if let Cfa::Register { offset, .. } = &mut rule.cfa {
+        *offset = offset.wrapping_add(16);
+        // In the last row the pair has been popped.
+        rule.ra = match offset {
+            0 => Value::Same,
+            _ => Value::AtCfa(-8),
+        };
     }
 }

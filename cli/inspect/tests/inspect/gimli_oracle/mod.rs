@@ -296,6 +296,8 @@ impl Library<'_> {
             // The table knows better than `.eh_frame` where stacks begin.
             _ if self.entry != 0 && fde.contains(self.entry) && self.is_program() => return Ok(()),
             Action::Outermost if self.extend_fiber_start(machine.pc) => return Ok(()),
+            // glibc's rows are wrong there, as the single-step oracle shows.
+            Action::Step(found) if found != rule && self.is_lazy_resolver(fde) => return Ok(()),
             Action::Unsupported if !rule.is_expressible() => return Ok(()),
             Action::Step(found) if !is_signal => machine.step(found),
             Action::Resume(found) if is_signal => machine.step(found),
@@ -311,6 +313,21 @@ impl Library<'_> {
             expected[2] = Word::Inexpressible;
         }
         equal("the table", found, expected)
+    }
+
+    /// Whether this is the function of aarch64's dynamic linker that finds x30 above its CFA.
+    fn is_lazy_resolver(&self, fde: &Fde<'_>) -> bool {
+        let (mut context, mut rows) = (gimli::UnwindContext::new(), Vec::new());
+        self.name.starts_with("ld-linux-aarch64")
+            && self.reference.rows(fde, &mut context, &mut rows).is_ok()
+            && rows.get(1).is_some_and(|row| {
+                let machine = Machine {
+                    arch: self.arch,
+                    pc: row.start,
+                };
+                let above = machine.load(machine.register(31).wrapping_add(8));
+                self.reference.step(fde, row, &machine)[1] == Word::Known(above)
+            })
     }
 
     fn is_program(&self) -> bool {
