@@ -422,6 +422,7 @@ fn a_goroutine_is_complete_at_goexit() {
             words(&[0xaa00_03e0, 0x9400_0000, 0xaa00_03e0]),
             TEXT + 4,
         ),
+        (Aarch64, words(&[0xaa00_03e0, 0x9400_0000, 0]), TEXT + 4),
     ] {
         let mut process = process(arch, &code, &[]);
         // On aarch64, Go keeps the record one word below SP.
