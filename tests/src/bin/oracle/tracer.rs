@@ -59,8 +59,23 @@ struct Task {
     previous: Option<(Registers, Rc<Location>)>,
     /// That step enters a signal handler.
     is_signalled: bool,
+    /// How often it has been at each address since it entered the vDSO.
+    vdso_visits: HashMap<u64, u32>,
     /// What was seen since the last call or return. A transfer may yet give it a second truth.
     unsettled: Vec<Observation>,
+}
+
+impl Task {
+    /// The vDSO reads the clock again if a tick has come meanwhile. Under emulation, one always has.
+    fn is_stuck_in_vdso(&mut self, location: &Location, pc: u64) -> bool {
+        if location.image.path != "[vdso]" {
+            self.vdso_visits.clear();
+            return false;
+        }
+        let visits = self.vdso_visits.entry(pc).or_default();
+        *visits += 1;
+        *visits > 3
+    }
 }
 
 struct Tracer {
@@ -190,6 +205,15 @@ impl Tracer {
             if location.is_first && location.function.starts_with("unobserved_") {
                 self.settle(task, None);
                 let caller = task.shadow.frames.pop().context("no caller")?;
+                self.run_to(tid, &[caller.resume])?;
+            } else if task.is_stuck_in_vdso(&location, now.pc) {
+                self.settle(task, None);
+                let caller = loop {
+                    let frame = task.shadow.frames.pop().context("no caller")?;
+                    if self.space.locate(frame.resume)?.image.path != "[vdso]" {
+                        break frame;
+                    }
+                };
                 self.run_to(tid, &[caller.resume])?;
             } else if deliver.is_none() && !location.atomic_sequence_exits.is_empty() {
                 self.run_to(tid, &location.atomic_sequence_exits)?;
