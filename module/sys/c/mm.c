@@ -67,6 +67,32 @@ struct file *sf_vma_describe(struct vm_area_struct *vma, struct sf_mapping *out)
 	return file;
 }
 
+/*
+ * Describes an address while current is itself in the middle of changing the map, if it can.
+ *
+ * Nobody else can change it then, and current cannot go on before we return. The tree takes a node
+ * out before it marks it dead, so a reader that interrupts the writer gets through. And a VMA is
+ * locked before it is changed, so one that is not locked is whole.
+ */
+static bool peek_own_change(struct mm_struct *mm, u64 address, struct sf_mapping *out)
+{
+#if defined(CONFIG_PER_VMA_LOCK) && !defined(CONFIG_PREEMPT_RT)
+	/* Of the owner's two flags, the first would mean a reader and the second does not matter. */
+	unsigned long writer = atomic_long_read(&mm->mmap_lock.owner) & ~2UL;
+	struct vm_area_struct *vma;
+
+	if (writer != (unsigned long)current)
+		return false;
+	vma = vma_lookup(mm, address);
+	if (!vma || READ_ONCE(vma->vm_lock_seq) == raw_read_seqcount(&mm->mm_lock_seq))
+		return false;
+	sf_vma_describe(vma, out);
+	return true;
+#else
+	return false;
+#endif
+}
+
 /* No lock will do here: releasing the mmap lock or a VMA lock can wake a task. */
 void sf_mm_peek(u64 address, struct sf_mapping *out)
 {
@@ -75,10 +101,16 @@ void sf_mm_peek(u64 address, struct sf_mapping *out)
 	struct file *file;
 	unsigned int seq;
 
-	if (!mm || !mmap_lock_speculate_try_begin(mm, &seq))
+	address = untagged_addr(address);
+	if (!mm)
 		goto busy;
+	if (!mmap_lock_speculate_try_begin(mm, &seq)) {
+		if (peek_own_change(mm, address, out))
+			return;
+		goto busy;
+	}
 	/* VMAs and files are SLAB_TYPESAFE_BY_RCU: readable, but not to be believed yet. */
-	file = describe(mm, vma_lookup(mm, untagged_addr(address)), out);
+	file = describe(mm, vma_lookup(mm, address), out);
 	if (file) {
 		inode = READ_ONCE(file->f_inode);
 		if (mmap_lock_speculate_retry(mm, seq))
