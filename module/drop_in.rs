@@ -154,6 +154,8 @@ impl StandIn for DropIn {
         if !has_user_stack() {
             return 0;
         }
+        // perf gives no user stack to samples that come after this walk in the same kernel entry.
+        self.warmer.flush();
         let regs = UserRegs::current();
         let mut walked = self.walk_now(&regs, frames);
         if walked.missed.is_some() {

@@ -61,6 +61,11 @@ impl Warmer {
         self.0.request(|| Some([origin, address, 0]));
     }
 
+    /// Does now what is queued for the current task. Context: task work, may sleep.
+    pub(crate) fn flush(&self) {
+        self.0.settle(|work| self.0.worker().run(work));
+    }
+
     /// Queues a work in place of any for a miss, which would only recur. Context: task.
     fn replace(&self, origin: u32, [first, second]: [u64; 2]) {
         self.0.settle(|_| ());

@@ -318,7 +318,9 @@ impl<W: Worker> Pool<W> {
         Request::Pending(data)
     }
 
-    /// Hands each work of the current task to `finish`, and then cancels it. Context: task.
+    /// Hands each work of the current task to `finish`, and then cancels it.
+    ///
+    /// Context: task, may sleep if `finish` does.
     pub(crate) fn settle(&self, finish: impl Fn(&Work)) {
         for work in self.mine() {
             finish(work);
