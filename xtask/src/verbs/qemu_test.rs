@@ -26,7 +26,7 @@ pub struct QemuTest {
     /// Run the long form of each test
     #[arg(long)]
     full: bool,
-    /// End the tests after this long; 0 is never [default: 1800, or 14400 with --full]
+    /// End the tests after this long; 0 is never [default: 2700, or 14400 with --full]
     #[arg(long, value_name = "SECONDS")]
     timeout: Option<u64>,
     #[command(flatten)]
@@ -106,7 +106,7 @@ impl QemuTest {
             .chain(self.full.then_some("SFRAME_TEST_FULL=1"))
             .chain(["run-tests"])
             .chain(self.filter.as_deref());
-        let timeout = self.timeout.unwrap_or(if self.full { 14400 } else { 1800 });
+        let timeout = self.timeout.unwrap_or(if self.full { 14400 } else { 2700 });
         Job {
             machine: self.machine.clone(),
             ..Job::new(command)

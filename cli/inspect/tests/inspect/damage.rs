@@ -77,7 +77,7 @@ fn dump_names_a_damaged_function_and_prints_the_others() {
 
 #[test]
 fn check_names_each_fault() {
-    let cases: [(Edit, &str); 17] = [
+    let cases: [(Edit, &str); 18] = [
         (|it| it.0[0] = 1, "magic number"),
         (|it| it.0[..400].fill(0), "magic number"),
         (|it| it.0[3] |= 0x80, "unknown flags"),
@@ -92,7 +92,8 @@ fn check_names_each_fault() {
             |it| it.fde(FRAMED)[4] = 40,
             "large at 0x538: the function overlaps framed",
         ),
-        (|it| it.fde(FRAMED)[6] = 1, "past the end of its section"),
+        (|it| it.fde(FRAMED)[6] = 1, "outside the executable"),
+        (|it| it.fde(9)[4] = 200, "past the end of its section"),
         (|it| it.fde(1)[17] = 8, "past the end of the repeated block"),
         (
             |it| it.rows()[11] = 12,
