@@ -111,15 +111,18 @@ pub fn programs(root: &Root, arch: Arch, names: &[&str]) -> Result<PathBuf> {
         ]);
     }
     let enter = entry.args();
+    // With one folder, the architectures would wait for each other, and since the linker's
+    // variable also applies to build scripts, each would rebuild all that the other had built.
+    let out = format!("{TARGET}/cargo-{arch}");
     let packages = GUEST_PACKAGES.map(|name| format!("--package={name}"));
     let binaries = names.iter().map(|name| format!("--bin={name}"));
     let cargo = cmd!(
         sh,
         "bwrap {enter...} cargo build --frozen --profile guest --target {target}
-         --target-dir {TARGET} {packages...} {binaries...}"
+         --target-dir {out} {packages...} {binaries...}"
     );
     step::compile(&format!("building programs for {arch}"), cargo)?;
-    Ok(crate::checkout().join(TARGET).join(target).join("guest"))
+    Ok(crate::checkout().join(out).join(target).join("guest"))
 }
 
 /// Builds `goal` of `tests/Makefile`, and returns the folder of workloads.
