@@ -233,7 +233,11 @@ fn stub_jump<M: Memory>(
     code: &mut Instructions<'_, M>,
     pc: u64,
 ) -> Result<Flow, End> {
-    let [push, _, _, last] = first(&code.bytes(pc.wrapping_sub(16))?);
+    let [push, _, page, last] = first(&code.bytes(pc.wrapping_sub(16))?);
+    // mold's `.plt.got` has only `adrp x16` and `ldr x17, [x16, #n]`.
+    if page & 0x9f00_001f == 0x9000_0010 && last & 0xffc0_03ff == 0xf940_0211 {
+        return Ok(Flow::Return);
+    }
     // `add x16, x16, #n`.
     if last & 0xffc0_03ff != 0x9100_0210 && last != AUTIA1716 {
         return Ok(Flow::Stuck);

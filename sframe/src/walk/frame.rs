@@ -256,9 +256,35 @@ impl<'a, M: Memory> Walker<'a, M> {
         })
     }
 
+    /// Finds the return address of an aarch64 function that has no frame, and has moved x30 to a
+    /// scratch register to call the innermost one, as `setjmp` does. That one has no frame either,
+    /// so it can only have left the register alone.
+    fn parked_return_address(&self, rule: &Rule, cfa: u64) -> Option<u64> {
+        let (arch, mask) = (self.arch(), !self.registers.pac_mask);
+        let Value::Register {
+            register,
+            offset: 0,
+        } = rule.ra
+        else {
+            return None;
+        };
+        let value = |register: u8| self.registers.general.get(usize::from(register)).copied();
+        let is_parked = arch == Arch::Aarch64
+            && self.position == Position::Called
+            && register < 19
+            && (rule.sp, rule.fp) == (Value::Same, Value::Same)
+            && [self.sp, cfa] == [value(arch.sp())?; 2]
+            && self.pc == value(arch.ra())? & mask;
+        Some(value(register)? & mask).filter(|&pc| is_parked && pc != self.pc)
+    }
+
     /// Moves to the caller. `saves` counts from `ra_offset` above the CFA.
     pub(super) fn apply(&mut self, rule: &Rule, saves: &Saves, ra_offset: i32) -> Result<(), Stop> {
         let cfa = self.cfa(rule.cfa)?;
+        if let Some(pc) = self.parked_return_address(rule, cfa) {
+            self.pc = pc;
+            return Ok(());
+        }
         // A call has overwritten the link register, and it takes stack to save that.
         let called = !self.has_all_registers();
         let stays_or_sinks = cfa < self.sp || (cfa == self.sp && called && self.sp_known);
@@ -269,10 +295,14 @@ impl<'a, M: Memory> Walker<'a, M> {
         let pc = self.locate(rule.ra, cfa, link_register)?;
         let sp = self.locate(rule.sp, cfa, Slot::Value(cfa))?;
         let fp = self.locate(rule.fp, cfa, self.fp)?;
-        (self.pc, self.sp) = (
+        let caller = (
             self.resolve(pc)? & !self.registers.pac_mask,
             self.resolve(sp)?,
         );
+        if caller == (self.pc, self.sp) {
+            return Err(End::BadStack.into());
+        }
+        (self.pc, self.sp) = caller;
         (self.fp, self.sp_known, self.position) = (fp, true, Position::Called);
         if let Some(slots) = &mut self.saved {
             for (slot, saved) in slots.iter_mut().zip(saves.iter()) {

@@ -86,7 +86,11 @@ impl<M: Memory> Walker<'_, M> {
                     }
                 }
                 (LEAF, ..) if AARCH64 && count == 0 && rule.cfa_offset >= 0 => {
-                    let Some(ra) = self.registers.live_link_register().filter(|_| innermost) else {
+                    let Some(ra) = self
+                        .registers
+                        .live_link_register()
+                        .filter(|&ra| innermost && ra != pc)
+                    else {
                         break;
                     };
                     (count, pc, sp) = (1, ra & address_mask, offset(sp, rule.cfa_offset.into()));

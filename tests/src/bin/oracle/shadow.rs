@@ -56,6 +56,14 @@ impl Shadow {
             .push(std::mem::replace(&mut self.frames, frames));
     }
 
+    /// Follows a jump into a context: back to the stack that was left with `sp`, or to a new one.
+    pub fn enter_context(&mut self, sp: u64) {
+        let is_left = |frames: &Vec<Frame>| frames.last().is_some_and(|top| top.sp == sp);
+        let index = self.suspended.iter().position(is_left);
+        let frames = index.map(|index| self.suspended.remove(index));
+        self.switch_to(frames.unwrap_or_default());
+    }
+
     /// Follows a return or an indirect jump that arrived at `pc` with `sp`.
     pub fn jump(&mut self, pc: u64, sp: u64, is_return: bool) -> Jump {
         if self.frames.last().is_some_and(|top| top.resumes_at(pc, sp)) {

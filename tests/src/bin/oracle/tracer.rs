@@ -260,6 +260,11 @@ impl Tracer {
                 ensure!(jump == Jump::Return, "a signal handler returned elsewhere");
             }
             Instruction::SystemCall | Instruction::Other => return Ok(()),
+            // On aarch64 a context goes on in a stub of glibc's, which then calls or returns.
+            Instruction::IndirectJump if cpu::LINK.is_some() && from.function == "setcontext" => {
+                task.shadow.enter_context(now.sp());
+                has_transferred = true;
+            }
             _ if location.is_first && location.function.starts_with("fiber_") => {
                 task.shadow.switch_to(vec![self.frame_at_entry(now)?]);
                 has_transferred = true;
