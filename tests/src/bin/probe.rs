@@ -99,11 +99,17 @@ fn pointers_and_strings() -> Result<()> {
 }
 
 fn arguments_on_the_stack() -> Result<()> {
-    check_all_builds(
-        "@:many g ninth tenth eleventh arg7 arg8:s32 arg10:string -- @",
-        json!({"g": 7, "ninth": -9, "tenth": -10, "eleventh": "eleven",
-               "arg7": 8, "arg8": -9, "arg10": "eleven"}),
-    )
+    let line = "@:many g ninth tenth eleventh arg7 arg8:s32 arg10:string -- @";
+    for build in BUILDS {
+        let mut expected = json!({"g": 7, "ninth": -9, "tenth": -10, "eleventh": "eleven",
+                                  "arg7": 8, "arg8": -9, "arg10": "eleven"});
+        // clang gives `tenth` no location there, which leaves the place of the next in doubt too.
+        if cfg!(target_arch = "aarch64") && build == "clang-O2" {
+            (expected["tenth"], expected["eleventh"]) = (Value::Null, Value::Null);
+        }
+        check(build, line, &[expected])?;
+    }
+    Ok(())
 }
 
 fn arguments_after_structures() -> Result<()> {
