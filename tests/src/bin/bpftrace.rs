@@ -15,7 +15,7 @@ const SCRIPT: &str = r#"
     config = { max_map_keys = 20000 }
     interval:ms:100 /!@started/ { @started = 1; print("started"); }
     profile:hz:499 /comm == "sqlite3" || comm == "python3" || comm == "zstd" || comm == "lua"/ {
-        @stacks[comm, ustack(raw, 256)] = count();
+        @stacks[comm, ustack(raw, 127)] = count();
     }"#;
 
 fn main() -> ExitCode {

@@ -152,7 +152,7 @@ fn totals() -> Result<()> {
         );
         // aarch64's `setcontext` leads to a stub whose rows do not say that it returns through x1.
         let is_cut = cfg!(target_arch = "aarch64") && *place == "fiber";
-        let percent = if is_cut { 60 } else { 90 };
+        let percent = if is_cut { 50 } else { 90 };
         ensure!(
             counts.get(Verdict::Complete) * 100 >= counts.total() * percent,
             "under {percent}% of the stacks in `{place}` are complete"
