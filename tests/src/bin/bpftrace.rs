@@ -42,6 +42,8 @@ fn shares(entries: &HashMap<&str, Entries>) -> Result<HashMap<String, Share>> {
     let mut shares = HashMap::<String, Share>::new();
     for (key, count) in map["data"]["@stacks"].as_object().context("no stacks")? {
         let (name, stack) = key.split_once(',').context("no stack in the key")?;
+        // Its line breaks are escaped twice.
+        let stack = stack.replace("\\n", " ");
         // A sample in exec or late in exit has no user stack.
         if let Some(last) = stack.split_whitespace().next_back() {
             let last = u64::from_str_radix(last, 16).with_context(|| format!("bad key: {key}"))?;

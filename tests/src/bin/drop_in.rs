@@ -61,7 +61,16 @@ fn user_stacks(fields: &str) -> Result<Vec<Vec<Frame>>> {
 fn profile(call_graph: &[&str], command: &[String]) -> Result<Vec<Vec<Frame>>> {
     let command: Vec<_> = command.iter().map(String::as_str).collect();
     run(&[&PERF_RECORD, &TIMER[..], call_graph, &["--"], &command].concat())?;
-    user_stacks("ip")
+    let mut stacks = user_stacks("ip")?;
+    // When it defers, the kernel asks for no stack once its own task work has run, as late in exit.
+    // perf then prints the cookie, a count above a CPU's number, in place of the user frames.
+    let is_cookie = |word: u64| word >> 32 != 0 && word as u32 <= 0xff;
+    let all = stacks.len();
+    if call_graph.contains(&"fp,defer") {
+        stacks.retain(|stack| !matches!(stack[..], [(word, _)] if is_cookie(word)));
+        diag!("{} of {all} samples have only a cookie", all - stacks.len());
+    }
+    Ok(stacks)
 }
 
 fn real_programs(call_graph: &[&str]) -> Result<()> {
