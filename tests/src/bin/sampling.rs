@@ -155,13 +155,13 @@ fn samples_in_exec_and_exit_are_accounted_for() -> Result<()> {
     in_exec.all(
         "has the old stack, none, or at its very end the new entry point",
         |sample| {
-            let is_loading = sample.has_kernel("bprm_execve") || sample.has_kernel("copy_strings");
+            // `bprm_execve` itself goes on for a few calls after the new image is in place.
+            let is_loading = ["load_elf_binary", "begin_new_exec", "copy_strings"]
+                .iter()
+                .any(|function| sample.has_kernel(function));
             match sample.user.len() {
                 0 => true,
-                1 => {
-                    sample.is_complete() && !is_loading
-                        || sample.kernel[0].name().contains("bprm_execve")
-                }
+                1 => sample.is_complete() && !is_loading,
                 _ => sample.is_complete() && sample.starts_with(&["replace_image", "main"]),
             }
         },

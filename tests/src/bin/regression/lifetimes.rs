@@ -39,7 +39,8 @@ pub fn r9_library_overwritten_in_place() -> Result<()> {
             .filter(|file| file.ends_with("/plugin.so"))
             .count()
             == 2
-            && sample.user[0].is_from("sframe")
+            // The start files call the PLT too, and have no SFrame.
+            && sample.user[..2].iter().all(|frame| frame.is_from("sframe"))
     })?;
     in_plugin.all("reaches main", |sample| {
         sample.names().get(3) == Some(&"main")
