@@ -33,6 +33,14 @@ impl Arch {
         }
     }
 
+    /// Where a kernel's build tree has the file that boots.
+    pub fn kernel_image(self) -> &'static str {
+        match self {
+            Arch::X86_64 => "arch/x86/boot/bzImage",
+            Arch::Aarch64 => "arch/arm64/boot/Image",
+        }
+    }
+
     pub fn rust_target(self) -> String {
         format!("{self}-unknown-linux-gnu")
     }

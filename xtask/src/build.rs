@@ -77,10 +77,18 @@ pub fn shell() -> Result<Shell> {
     Ok(sh)
 }
 
-/// Keeps other runs in this checkout from changing what was built for `arch`.
+/// Keeps other runs in this checkout from changing the programs for `arch`.
 pub fn lock(arch: Arch) -> Result<File> {
     let path = crate::checkout().join(TARGET).join(format!("{arch}.lock"));
     cache::lock(&path, &format!("this checkout's {arch} guest"))
+}
+
+/// Keeps other runs in this checkout from changing the modules for the kernel of this name.
+pub fn lock_modules(kernel: &str) -> Result<File> {
+    let path = crate::checkout()
+        .join(TARGET)
+        .join(format!("{kernel}.lock"));
+    cache::lock(&path, &format!("this checkout's module for {kernel}"))
 }
 
 /// Builds the cargo binaries `names`, and returns the folder that holds them.
@@ -153,6 +161,7 @@ pub fn module_dir(kernel: &Kernel, kind: &str) -> Result<PathBuf> {
 /// Builds `sframe_unwind.ko`, and returns its path.
 pub fn module(root: &Root, arch: Arch, kernel: &Kernel) -> Result<PathBuf> {
     let sh = shell()?;
+    let _lock = lock_modules(&kernel.name())?;
     let out = module_dir(kernel, "module")?;
     step::compile(
         &format!("building the module for {arch}"),

@@ -46,6 +46,8 @@ enum Verb {
     Run(verbs::run::Run),
     /// Run a command in the toolchain root, in the current folder
     Exec(verbs::exec::Exec),
+    /// Fuzz the readers and the walker
+    Fuzz(verbs::fuzz::Fuzz),
     /// Measure what a sample costs, beside stock perf
     Bench(verbs::bench::Bench),
 }
@@ -57,6 +59,7 @@ fn main() -> ExitCode {
         Verb::Demo(verb) => verb.run(&root),
         Verb::Test(verb) => verb.run(&root, cli.yes),
         Verb::Bench(verb) => verb.run(&root),
+        Verb::Fuzz(verb) => verb.run(&root),
         Verb::QemuTest(verb) => verb.run(&root),
         Verb::Run(verb) => verb.run(&root),
         Verb::Exec(verb) => verb.run(&root),

@@ -28,12 +28,11 @@ pub fn check(root: &Root, arch: Arch) -> Result<()> {
             .collect())
     };
 
-    let control = offenders(&super::faulty_module(root, arch, &kernel)?)?;
+    let control = offenders(&super::faulty_module(root, &kernel)?)?;
     ensure!(
         control == ["task_work_add"],
         "the check misses the faulty module's task_work_add"
     );
-    let _lock = build::lock(arch)?;
     let found = offenders(&build::module(root, arch, &kernel)?)?;
     ensure!(found.is_empty(), "it imports {}", found.join(", "));
     Ok(())

@@ -33,14 +33,14 @@ pub fn clippy() -> Result<()> {
     let (sh, cargo) = (build::shell()?, build::host_cargo());
     let clippy = cmd!(
         sh,
-        "{cargo} clippy --locked --workspace --all-targets -- --deny warnings"
+        "{cargo} clippy --locked --workspace --all-targets --all-features -- --deny warnings"
     );
     step::run("clippy", clippy).map(drop)
 }
 
 pub fn module_clippy(root: &Root, arch: Arch) -> Result<()> {
     let kernel = Kernel::stock(root, arch)?;
-    let _lock = build::lock(arch)?;
+    let _lock = build::lock_modules(&kernel.name())?;
     let (sh, out) = (build::shell()?, build::module_dir(&kernel, "clippy")?);
     let flags = ["CLIPPY=1", "KRUSTFLAGS=-Dwarnings", "KCFLAGS=-Werror"];
     step::run(

@@ -2,6 +2,7 @@
 
 pub mod exports;
 pub mod lints;
+pub mod machine_code;
 pub mod native;
 pub mod verdicts;
 
@@ -10,7 +11,6 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
 
-use crate::arch::Arch;
 use crate::guest::verdict::Kind;
 use crate::kernel::Kernel;
 use crate::ktap::Tally;
@@ -71,8 +71,8 @@ impl Results {
 }
 
 /// Builds the module in `xtask/faulty`, which does all that the checks must catch.
-fn faulty_module(root: &Root, arch: Arch, kernel: &Kernel) -> Result<PathBuf> {
-    let _lock = build::lock(arch)?;
+fn faulty_module(root: &Root, kernel: &Kernel) -> Result<PathBuf> {
+    let _lock = build::lock_modules(&kernel.name())?;
     let (sh, out) = (build::shell()?, build::module_dir(kernel, "faulty")?);
     step::compile(
         "building the faulty module",

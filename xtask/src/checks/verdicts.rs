@@ -122,13 +122,52 @@ const CASES: [Case; 10] = [
     },
 ];
 
+/// What only a debug kernel notices.
+const DEBUG_CASES: [Case; 3] = [
+    case(
+        "a use after free is caught",
+        "insmod /faulty.ko fault=use-after-free",
+        Some(Kind::Kernel),
+        "KASAN",
+    ),
+    case(
+        "sleeping under a spin lock is caught",
+        "insmod /faulty.ko fault=sleep",
+        Some(Kind::Kernel),
+        "sleeping function called from invalid context",
+    ),
+    case(
+        "a leak is caught",
+        "insmod /faulty.ko fault=leak",
+        Some(Kind::Kernel),
+        "kmemleak",
+    ),
+];
+
+/// Returns an image without the product, and the faulty module for it.
+fn faulty_guest(
+    root: &Root,
+    kernel: fn(&Root, Arch) -> Result<Kernel>,
+    results: &Results,
+) -> Option<(Image, PathBuf)> {
+    let kernel = || kernel(root, Arch::HOST);
+    let built = Image::build(root, Arch::HOST, kernel, Parts::NONE)
+        .and_then(|image| Ok((image, super::faulty_module(root, &kernel()?)?)));
+    let fail = |error| results.fail("the faulty guest builds", error);
+    built.map_err(fail).ok()
+}
+
+pub fn check_debug(root: &Root, results: &Results) {
+    if let Some((image, faulty)) = faulty_guest(root, Kernel::debug, results) {
+        for case in DEBUG_CASES {
+            results.check(case.name, case.run(root, &image, &faulty));
+        }
+    }
+}
+
 pub fn check(root: &Root, results: &Results) {
-    let stock = || Kernel::stock(root, Arch::HOST);
-    let built = Image::build(root, Arch::HOST, stock, Parts::NONE)
-        .and_then(|image| Ok((image, super::faulty_module(root, Arch::HOST, &stock()?)?)));
-    let (image, faulty) = match built {
-        Ok(built) => built,
-        Err(error) => return results.fail("the faulty guest builds", error),
+    let Some((image, faulty)) = faulty_guest(root, Kernel::stock, results) else {
+        return;
     };
     let run_all = |cases: &[Case]| {
         for case in cases {

@@ -50,6 +50,9 @@ impl Parts {
 pub struct Image {
     pub arch: Arch,
     pub kernel: PathBuf,
+    kernel_name: String,
+    /// The kernel is the debug one, which is slower and can look for leaks.
+    pub is_debug: bool,
     userland: PathBuf,
     /// Files of the host, each with its path in the guest.
     files: Vec<(PathBuf, PathBuf)>,
@@ -63,16 +66,16 @@ impl Image {
         kernel: impl FnOnce() -> Result<Kernel> + Send,
         parts: Parts,
     ) -> Result<Image> {
-        let _lock = build::lock(arch)?;
         let kernel_side = || {
             let kernel = kernel()?;
             let module = parts
                 .module
                 .then(|| build::module(root, arch, &kernel))
                 .transpose()?;
-            Ok((kernel.image(), module))
+            Ok((kernel, module))
         };
         let user_side = || {
+            let _lock = build::lock(arch)?;
             Ok((
                 userland::archive(root, arch, None)?,
                 user_files(root, arch, parts)?,
@@ -82,7 +85,9 @@ impl Image {
         files.extend(module.map(|module| (module, job::MODULE.into())));
         Ok(Image {
             arch,
-            kernel,
+            kernel: kernel.image(),
+            kernel_name: kernel.name(),
+            is_debug: matches!(kernel, Kernel::Debug(_)),
             userland,
             files,
         })
@@ -100,7 +105,8 @@ impl Image {
         let mut output = File::create(path)?;
         io::copy(&mut File::open(&self.userland)?, &mut output)?;
         let mut archive = Archive::new(output);
-        let _lock = build::lock(self.arch)?;
+        let _programs = build::lock(self.arch)?;
+        let _module = build::lock_modules(&self.kernel_name)?;
         for (source, target) in self.files.iter().chain(&job.files) {
             archive.add(source, target)?;
         }

@@ -23,6 +23,8 @@ pub struct Job {
     pub timeout: Option<Duration>,
     /// One CPU, on which a nanosecond is an instruction.
     pub icount: bool,
+    /// The CPUs otherwise, if not two.
+    pub cpus: Option<u32>,
     pub machine: Machine,
 }
 

@@ -21,8 +21,12 @@ const KERNEL_ARGS: &str = "oops=panic panic=-1 loglevel=5";
 pub fn command(root: &Root, image: &Image, job: &Job, initramfs: &Path) -> Result<Command> {
     let sh = build::shell()?;
     let kvm = !job.icount && !job.machine.no_kvm && kvm_works(root, image)?;
-    let kernel_args = if job.machine.gdb { "nokaslr" } else { "" };
-    let mut qemu = machine(root, &sh, image, kvm, 0, kernel_args)
+    let kernel_args = [
+        job.machine.gdb.then_some("nokaslr"),
+        (image.is_debug && image.arch == Arch::Aarch64).then_some("irqchip.gicv3_pseudo_nmi=1"),
+    ];
+    let kernel_args: Vec<_> = kernel_args.into_iter().flatten().collect();
+    let mut qemu = machine(root, &sh, image, kvm, 0, &kernel_args.join(" "))
         .args(["-chardev", "socket,id=host,fd=0"])
         .args(["-device", "virtio-serial-pci,max_ports=2"])
         .args(["-device", "virtserialport,chardev=host"])
@@ -30,7 +34,7 @@ pub fn command(root: &Root, image: &Image, job: &Job, initramfs: &Path) -> Resul
         .arg(initramfs);
     qemu = match job.icount {
         true => qemu.args(["-smp", "1", "-icount", "shift=0,sleep=off"]),
-        false => qemu.args(["-smp", "2"]),
+        false => qemu.args(["-smp", &job.cpus.unwrap_or(2).to_string()]),
     };
     if job.machine.gdb {
         qemu = qemu.args(["-S", "-gdb", "tcp:127.0.0.1:1234"]);

@@ -20,7 +20,7 @@ use super::{qemu, Input, Job};
 use crate::setup::root::Root;
 use crate::{build, step};
 
-const BOOT_TIMEOUT: Duration = Duration::from_secs(300);
+const BOOT_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// A command that ran to its end on a healthy kernel.
 pub struct Finished {

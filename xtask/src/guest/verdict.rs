@@ -59,7 +59,7 @@ impl fmt::Display for Failure {
 impl std::error::Error for Failure {}
 
 /// How the kernel's reports begin. Ordinary lines hold words such as "bug" too, but not first.
-const REPORT_HEADERS: [&str; 17] = [
+const REPORT_HEADERS: [&str; 16] = [
     "BUG:",
     "Bad mode in",
     "INFO: task ",
@@ -73,7 +73,6 @@ const REPORT_HEADERS: [&str; 17] = [
     "[ BUG:",
     "general protection fault",
     "kernel BUG at",
-    "kmemleak: new suspected",
     "rcu: INFO:",
     "rust_kernel: panicked",
     "watchdog: BUG:",

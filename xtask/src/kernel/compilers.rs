@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{bail, Context, Result};
 use xshell::{Cmd, Shell};
 
-use super::tree::Config;
+use super::config::Config;
 use crate::setup::root::Root;
 
 pub struct Compilers {

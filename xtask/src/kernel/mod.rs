@@ -1,6 +1,7 @@
 //! The kernel that a guest boots, and how to build a module for it.
 
 mod compilers;
+pub mod config;
 pub mod tree;
 
 use std::path::{Path, PathBuf};
@@ -10,12 +11,14 @@ use xshell::{Cmd, Shell};
 
 use self::tree::Tree;
 use crate::arch::Arch;
+use crate::setup::debug::DebugKernel;
 use crate::setup::root::{Root, CHECKOUT};
 use crate::setup::stock::Stock;
 use crate::step;
 
 pub enum Kernel {
     Stock(Stock),
+    Debug(DebugKernel),
     Tree(Tree),
 }
 
@@ -24,9 +27,14 @@ impl Kernel {
         Stock::get(root, arch).map(Kernel::Stock)
     }
 
+    pub fn debug(root: &Root, arch: Arch) -> Result<Kernel> {
+        DebugKernel::get(root, arch).map(Kernel::Debug)
+    }
+
     pub fn image(&self) -> PathBuf {
         match self {
             Kernel::Stock(stock) => stock.image(),
+            Kernel::Debug(debug) => debug.image(),
             Kernel::Tree(tree) => tree.image(),
         }
     }
@@ -35,6 +43,7 @@ impl Kernel {
     pub fn name(&self) -> String {
         match self {
             Kernel::Stock(stock) => stock.name(),
+            Kernel::Debug(debug) => debug.name(),
             Kernel::Tree(tree) => tree.name(),
         }
     }
@@ -50,6 +59,7 @@ impl Kernel {
                     Path::new(CHECKOUT),
                 )
             }
+            Kernel::Debug(debug) => (debug.make(root, sh), Path::new(CHECKOUT)),
             Kernel::Tree(tree) => (tree.make(root, sh), crate::checkout()),
         };
         make.args([&step::make_jobs(), "--no-print-directory", "-C"])

@@ -2,6 +2,7 @@
 
 mod apt;
 pub mod cache;
+pub mod debug;
 pub mod host;
 pub mod root;
 pub mod stock;

@@ -46,6 +46,11 @@ pub struct Root {
 }
 
 impl Root {
+    pub fn rustc_version(&self) -> Result<String> {
+        let sh = Shell::new()?;
+        Ok(self.enter(&sh).command("rustc").arg("--version").read()?)
+    }
+
     /// Returns the root, after making it if need be.
     pub fn get(assume_yes: bool) -> Result<Root> {
         let cache = Cache::open()?;

@@ -16,7 +16,8 @@ use crate::step;
 /// The kernel series. Its newest complete set of packages is taken once, and then kept.
 const SERIES: &str = "7.3";
 
-const SOURCE_MOUNT: &str = "/stock/source";
+/// Where the kernel's source is in the toolchain root.
+pub const SOURCE_MOUNT: &str = "/stock/source";
 
 /// One version of the kernel's packages, for both architectures.
 pub struct Release {
@@ -40,6 +41,10 @@ impl Release {
             .entry(&name, &[SUITE], |dir| download(root, dir))?;
         let abi = Shell::new()?.read_file(dir.join("abi"))?;
         Ok(Release { dir, abi })
+    }
+
+    pub fn abi(&self) -> &str {
+        &self.abi
     }
 
     pub fn source(&self) -> PathBuf {
@@ -166,8 +171,7 @@ impl Stock {
     /// Returns the kernel for `arch`, after preparing it if need be.
     pub fn get(root: &Root, arch: Arch) -> Result<Stock> {
         let release = Release::get(root)?;
-        let sh = Shell::new()?;
-        let rustc = root.enter(&sh).command("rustc").arg("--version").read()?;
+        let rustc = root.rustc_version()?;
         let source = release.source();
         let dir = root
             .cache

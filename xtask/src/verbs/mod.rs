@@ -3,6 +3,7 @@
 pub mod bench;
 pub mod demo;
 pub mod exec;
+pub mod fuzz;
 pub mod qemu_test;
 pub mod run;
 pub mod test;
@@ -23,16 +24,26 @@ pub struct Target {
     /// The guest's architecture [default: both for qemu-test and bench, else the host's]
     #[arg(long)]
     arch: Option<Arch>,
-    /// `stock`, or the path of a kernel build tree [default: stock]
+    /// `stock`, `debug` (KASAN, lockdep and more), or the path of a kernel build tree [default: stock]
     #[arg(long)]
     kernel: Option<PathBuf>,
 }
 
 impl Target {
+    fn debug() -> Target {
+        Target {
+            arch: None,
+            kernel: Some("debug".into()),
+        }
+    }
+
     fn tree(&self) -> Option<&Path> {
-        self.kernel
-            .as_deref()
-            .filter(|path| path.as_os_str() != "stock")
+        let is_tree = |path: &&Path| !self.is_debug() && path.as_os_str() != "stock";
+        self.kernel.as_deref().filter(is_tree)
+    }
+
+    fn is_debug(&self) -> bool {
+        (self.kernel.as_ref()).is_some_and(|name| name.as_os_str() == "debug")
     }
 
     /// The architectures that the options name, or else `default`.
@@ -58,6 +69,9 @@ impl Target {
         // What is wrong with a tree is said before anything is built.
         match self.tree().map(|dir| Tree::open(root, dir)).transpose()? {
             Some(tree) => Image::build(root, arch, || Ok(Kernel::Tree(tree)), parts),
+            None if self.is_debug() => {
+                Image::build(root, arch, || Kernel::debug(root, arch), parts)
+            }
             None => Image::build(root, arch, || Kernel::stock(root, arch), parts),
         }
     }

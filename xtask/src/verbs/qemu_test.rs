@@ -16,6 +16,9 @@ use crate::setup::root::Root;
 use crate::setup::userland::Extra;
 use crate::step;
 
+/// Test programs whose names begin with this get a guest of their own, with four CPUs.
+const STRESS: &str = "stress";
+
 /// Takes each line of a report as it comes.
 type Print<'a> = dyn Fn(&str) -> io::Result<()> + 'a;
 
@@ -26,7 +29,8 @@ pub struct QemuTest {
     /// Run the long form of each test
     #[arg(long)]
     full: bool,
-    /// End the tests after this long; 0 is never [default: 2700, or 14400 with --full]
+    /// End the tests after this long; 0 is never [default: 2700; 14400 with --full or on the
+    /// debug kernel]
     #[arg(long, value_name = "SECONDS")]
     timeout: Option<u64>,
     #[command(flatten)]
@@ -36,8 +40,9 @@ pub struct QemuTest {
 }
 
 impl QemuTest {
-    pub fn everything(full: bool) -> QemuTest {
+    pub fn of(target: Target, full: bool) -> QemuTest {
         QemuTest {
+            target,
             full,
             ..QemuTest::default()
         }
@@ -76,23 +81,33 @@ impl QemuTest {
         Ok((sum, code.unwrap_or(0)))
     }
 
-    /// Runs the tests in one boot, and in one more for each extra that a selected test needs.
+    /// Runs the tests in one boot, and in one more for each special guest that a selected test needs.
     fn run_boots(&self, root: &Root, image: &Image, print: &Print) -> Result<(Tally, Result<()>)> {
+        let special = [&Extra::ALL.map(Extra::name)[..], &[STRESS]].concat();
         let needed = RefCell::new(Vec::new());
         let watch = |line: &str| {
-            let name = line.strip_prefix(suite::LEFT);
-            needed.borrow_mut().extend(
-                Extra::ALL
-                    .into_iter()
-                    .find(|extra| Some(extra.name()) == name),
-            );
+            let name = line.strip_prefix(suite::LEFT).map(str::to_owned);
+            needed.borrow_mut().extend(name);
             print(line)
         };
-        let job = self.job(suite::LEAVE, &Extra::ALL.map(Extra::name).join(","));
-        let (mut tally, mut result) = run_suite(root, image, &job, &watch);
-        for extra in needed.take() {
-            let job = self.job(suite::ONLY, extra.name());
-            let (more, next) = run_suite(root, &image.with_extra(root, extra)?, &job, print);
+        let (mut tally, mut result) = (Tally::default(), Ok(()));
+        // A filter such as `stress.fork` selects nothing for the first boot.
+        let program = self.filter.as_deref().and_then(|name| name.split_once('.'));
+        match program.filter(|(program, _)| special.contains(program)) {
+            Some((program, _)) => needed.borrow_mut().push(program.to_owned()),
+            None => {
+                let job = self.job(suite::LEAVE, &special.join(","));
+                (tally, result) = run_suite(root, image, &job, &watch);
+            }
+        }
+        for name in needed.take() {
+            let mut job = self.job(suite::ONLY, &name);
+            job.cpus = (name == STRESS).then_some(4);
+            let image = match Extra::ALL.into_iter().find(|extra| extra.name() == name) {
+                Some(extra) => &image.with_extra(root, extra)?,
+                None => image,
+            };
+            let (more, next) = run_suite(root, image, &job, print);
             tally += more;
             result = result.and(next);
         }
@@ -106,7 +121,8 @@ impl QemuTest {
             .chain(self.full.then_some("SFRAME_TEST_FULL=1"))
             .chain(["run-tests"])
             .chain(self.filter.as_deref());
-        let timeout = self.timeout.unwrap_or(if self.full { 14400 } else { 2700 });
+        let is_slow = self.full || self.target.is_debug();
+        let timeout = self.timeout.unwrap_or(if is_slow { 14400 } else { 2700 });
         Job {
             machine: self.machine.clone(),
             ..Job::new(command)

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::qemu_test::QemuTest;
 use super::Target;
 use crate::arch::Arch;
-use crate::checks::{exports, lints, native, verdicts, Results};
+use crate::checks::{exports, lints, machine_code, native, verdicts, Results};
 use crate::guest::image::Parts;
 use crate::setup::host;
 use crate::setup::root::Root;
@@ -13,16 +13,11 @@ use crate::step;
 
 #[derive(clap::Args)]
 pub struct Test {
-    /// Run the long form of each test
+    /// Run the long form of each test, and by default the `debug` group too
     #[arg(long)]
     full: bool,
     /// Run only these groups of checks
-    #[arg(
-        long,
-        value_name = "LIST",
-        value_delimiter = ',',
-        default_value = "lints,native,module,guest,workbench"
-    )]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
     only: Vec<Group>,
 }
 
@@ -32,12 +27,14 @@ enum Group {
     Lints,
     /// cargo test
     Native,
-    /// clippy on the module, and its imports
+    /// clippy on the module, its imports, its panics and its use of the stack
     Module,
     /// The guest tests, on both architectures
     Guest,
     /// That each verdict occurs in a real guest
     Workbench,
+    /// The guest tests, in their short form, on both debug kernels
+    Debug,
 }
 
 impl Test {
@@ -55,19 +52,23 @@ impl Test {
         })?;
 
         if self.has(Group::Guest) && built.iter().all(|&built| built) {
-            match QemuTest::everything(self.full).run_suites(root) {
-                Ok((tally, code)) => results.add("guest tests", tally, code),
-                Err(error) => results.fail("guest tests", error),
-            }
+            run_guests(root, QemuTest::of(Target::default(), self.full), &results);
         }
         if self.has(Group::Workbench) {
             verdicts::check(root, &results);
+        }
+        if self.has(Group::Debug) {
+            run_guests(root, QemuTest::of(Target::debug(), false), &results);
+            verdicts::check_debug(root, &results);
         }
         Ok(results.finish())
     }
 
     fn has(&self, group: Group) -> bool {
-        self.only.contains(&group)
+        match self.only.is_empty() {
+            true => self.full || group != Group::Debug,
+            false => self.only.contains(&group),
+        }
     }
 
     fn check_on_host(&self, root: &Root, results: &Results) {
@@ -96,7 +97,19 @@ impl Test {
                 &format!("the {arch} module needs no export of Debian's"),
                 exports::check(root, arch),
             );
+            let bounds = machine_code::check(root, arch);
+            results.check(
+                &format!("the {arch} module's walks cannot panic or overrun the stack"),
+                bounds.map(|bounds| println!("# {arch}: {bounds}")),
+            );
         }
         built
+    }
+}
+
+fn run_guests(root: &Root, tests: QemuTest, results: &Results) {
+    match tests.run_suites(root) {
+        Ok((tally, code)) => results.add("guest tests", tally, code),
+        Err(error) => results.fail("guest tests", error),
     }
 }

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod command;
+mod leaks;
 mod system;
 
 use std::fs::{self, File};
@@ -77,6 +78,7 @@ fn run_job(host: &mut File) -> Result<u8> {
     if Path::new(job::RETURN_OUT).exists() {
         return_out(host).context("cannot send /out to the host")?;
     }
+    leaks::report()?;
     Ok(status)
 }
 

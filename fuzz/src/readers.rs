@@ -1,0 +1,99 @@
+//! The readers of ELF files, SFrame and `.eh_frame`, and the tables that are built with them.
+
+use object::{Architecture, Object, ObjectSection};
+use sframe_unwind::elf::Layout;
+use sframe_unwind::stack::Sources;
+use sframe_unwind::storage::Heap;
+use sframe_unwind::table::Table;
+use sframe_unwind::{eh_frame, sframe};
+
+use crate::support::elf::{Elf, EH_FRAME, TEXT};
+use crate::support::ARCHS;
+
+/// Larger files make the fuzzer slow, and have nothing new.
+const SEED_BYTES: usize = 20_000;
+
+/// Builds a file's table, which must be small, and looks up some addresses.
+fn build(mut file: &[u8], sources: Sources, around: u64) {
+    let table = Layout::read(&mut file)
+        .and_then(|layout| Table::<Heap>::build(&mut file, &layout, sources));
+    match table {
+        Ok(table) => {
+            assert!(table.stats().bytes < 8 << 20, "{:?}", table.stats());
+            for address in (0..0x1000).step_by(61).chain([u64::MAX - around]) {
+                table.view().lookup(around + address);
+            }
+        }
+        Err(error) => assert!(!error.is_transient(), "{error:?} from memory"),
+    }
+}
+
+pub fn elf(file: &[u8]) {
+    build(file, Sources::ALL, 0);
+}
+
+pub fn elf_seeds(file: &[u8]) -> Vec<Vec<u8>> {
+    let is_seed = file.len() <= SEED_BYTES && file.starts_with(b"\x7fELF");
+    is_seed.then(|| file.to_vec()).into_iter().collect()
+}
+
+/// The input is a section. It is also registered, as a JIT would do, for the text around it.
+pub fn sframe(bytes: &[u8]) {
+    const ADDRESS: u64 = 0x10_0000;
+    for section in sframe::Section::parse_all(bytes, ADDRESS).flatten() {
+        assert!(section.size() <= bytes.len());
+        for function in section.functions().flatten() {
+            assert!(function.rows().count() <= function.row_count as usize);
+        }
+        let text = ADDRESS - 0x8000..ADDRESS + 0x8000;
+        if let Ok(table) = Table::<Heap>::from_sframe(section.header().arch, bytes, ADDRESS, text) {
+            assert!(table.stats().rows > 0);
+            assert_eq!(
+                table.view().lookup(0x1_0000),
+                None,
+                "a row outside the text"
+            );
+        }
+    }
+}
+
+/// The architecture, as an index in [`ARCHS`], and the contents of a section.
+pub fn section<'a>(file: &'a [u8], name: &str) -> Option<(u8, &'a [u8])> {
+    let file = object::File::parse(file).ok()?;
+    let arch = u8::from(file.architecture() == Architecture::Aarch64);
+    Some((arch, file.section_by_name(name)?.data().ok()?))
+}
+
+pub fn sframe_seeds(file: &[u8]) -> Vec<Vec<u8>> {
+    let bytes = section(file, ".sframe").map(|(_, bytes)| bytes.to_vec());
+    bytes.into_iter().collect()
+}
+
+/// The input is a byte for the architecture, and a section.
+pub fn eh_frame(input: &[u8]) {
+    let Some((&arch, bytes)) = input.split_first() else {
+        return;
+    };
+    let arch = ARCHS[usize::from(arch & 1)];
+    let (mut offsets, mut starts) = (Vec::new(), Vec::new());
+    let section = eh_frame::Section::new(arch, bytes, EH_FRAME);
+    for function in section.functions().flatten() {
+        let mut next = function.start;
+        for row in function.rows().flatten() {
+            assert!(row.start == next && row.start < row.end, "{row:x?}");
+            next = row.end;
+        }
+        assert!(next - function.start <= function.size);
+        offsets.push(function.offset);
+        starts.push(function.start & 0xfff_ffff);
+    }
+    // Seeds describe code shortly before their section.
+    let mut elf = Elf::new(arch, &[]).eh_frame_bytes(bytes, &offsets, &starts);
+    elf.segments[0].2[1] = EH_FRAME - 0x1000;
+    build(&elf.bytes(), Sources::EH_FRAME, TEXT);
+}
+
+pub fn eh_frame_seeds(file: &[u8]) -> Vec<Vec<u8>> {
+    let seed = |(arch, bytes): (u8, &[u8])| [&[arch], &bytes[..bytes.len().min(2048)]].concat();
+    section(file, ".eh_frame").map(seed).into_iter().collect()
+}

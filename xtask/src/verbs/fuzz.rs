@@ -1,0 +1,108 @@
+//! `cargo xtask fuzz`: libFuzzer on the targets of `fuzz/`.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use anyhow::{ensure, Result};
+use xshell::{cmd, Shell};
+
+use crate::arch::Arch;
+use crate::build::{self, Workspace};
+use crate::guest::verdict::Kind;
+use crate::setup::root::Root;
+use crate::step;
+
+const TARGETS: [&str; 5] = ["elf", "sframe", "eh_frame", "walker", "recording"];
+const OUT: &str = "target/fuzz";
+
+/// Coverage without a sanitizer, which safe code does not need and a stable compiler does not have.
+const RUSTFLAGS: &str = "-Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=4 \
+    -Cllvm-args=-sanitizer-coverage-inline-8bit-counters -Cllvm-args=-sanitizer-coverage-pc-table \
+    -Cllvm-args=-sanitizer-coverage-trace-compares";
+
+#[derive(clap::Args)]
+pub struct Fuzz {
+    /// How long each target runs
+    #[arg(long, default_value_t = 1200, value_parser = clap::value_parser!(u32).range(1..))]
+    seconds: u32,
+    /// The targets, which run one after another [default: all]
+    #[arg(value_parser = TARGETS)]
+    targets: Vec<String>,
+}
+
+impl Fuzz {
+    pub fn run(mut self, root: &Root) -> Result<u8> {
+        if self.targets.is_empty() {
+            self.targets = TARGETS.map(str::to_owned).to_vec();
+        }
+        let sh = build::shell()?;
+        let (fuzzer, files) = (build_fuzzer(&sh)?, seed_files(root, &sh)?);
+        let mut code = 0;
+        for target in &self.targets {
+            if !self.fuzz(&sh, &fuzzer, &files, target)? {
+                code = Kind::Test as u8;
+            }
+        }
+        Ok(code)
+    }
+
+    /// Goes on from the corpus of earlier runs, and returns whether nothing was found.
+    fn fuzz(&self, sh: &Shell, fuzzer: &Path, files: &[PathBuf], target: &str) -> Result<bool> {
+        let corpus = sh.create_dir(format!("{OUT}/corpus/{target}"))?;
+        let findings = sh.create_dir(format!("{OUT}/findings"))?;
+        let seconds = self.seconds.to_string();
+        let run = cmd!(
+            sh,
+            "{fuzzer} {corpus} -max_total_time={seconds} -timeout=60 -rss_limit_mb=2048
+             -close_fd_mask=2 -artifact_prefix={findings}/{target}-"
+        );
+        let run = run
+            .env("FUZZ_TARGET", target)
+            .env("FUZZ_CORPUS", &corpus)
+            .env("FUZZ_FILES", env::join_paths(files)?)
+            .env_remove("DEBUGINFOD_URLS");
+        let (passed, lines) = step::capture(&format!("fuzzing {target}"), run.into())?;
+        let last = |word: &str| lines.iter().rfind(|line| line.contains(word));
+        if passed {
+            let summary = last("DONE").map_or("", String::as_str);
+            println!("ok - {target}: {summary}");
+        } else {
+            let input = last("Test unit written").map_or("the fuzzer failed", String::as_str);
+            eprintln!("{}", lines[lines.len().saturating_sub(20)..].join("\n"));
+            println!("not ok - {target}: {input}; copy it to fuzz/findings to make it a test");
+        }
+        Ok(passed)
+    }
+}
+
+fn build_fuzzer(sh: &Shell) -> Result<PathBuf> {
+    // With a target named, the flags spare build scripts and macros.
+    let (cargo, target) = (build::host_cargo(), Arch::HOST.rust_target());
+    let build = cmd!(
+        sh,
+        "{cargo} build --locked --package sframe-unwind-fuzz --features fuzzers --profile fuzz
+         --target {target} --target-dir {OUT}"
+    );
+    step::compile("building the fuzzers", build.env("RUSTFLAGS", RUSTFLAGS))?;
+    Ok(crate::checkout().join(format!("{OUT}/{target}/fuzz/fuzz")))
+}
+
+/// The library's fixtures, the recordings of each version, and the guests' workloads.
+fn seed_files(root: &Root, sh: &Shell) -> Result<Vec<PathBuf>> {
+    let mut dirs = vec![
+        "sframe/tests/fixtures".into(),
+        "cli/profile/tests/data".into(),
+    ];
+    let workspace = Workspace::load()?;
+    for arch in Arch::ALL {
+        let _lock = build::lock(arch)?;
+        let workloads = build::workloads(root, &workspace, arch, "all")?;
+        dirs.extend(["oracle", "regress"].map(|name| workloads.join(name)));
+    }
+    let mut files = Vec::new();
+    for dir in dirs {
+        files.extend(sh.read_dir(dir)?.into_iter().filter(|path| path.is_file()));
+    }
+    ensure!(!files.is_empty(), "there is nothing to make seeds of");
+    Ok(files)
+}
