@@ -27,9 +27,16 @@ pub(super) fn write(samples: &mut Samples, out: &mut impl Write) -> Result<()> {
     for id in stacks.iter_mut().flat_map(|(path, _)| path.iter_mut()) {
         *id = ranks[*id as usize];
     }
-    stacks.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+    // Most comparisons end within the first labels, and then need not fetch a stack from memory.
+    let start =
+        |path: &[u32]| std::array::from_fn::<_, 4, _>(|at| path.get(at).map_or(0, |id| id + 1));
+    let mut order: Vec<_> = stacks
+        .iter()
+        .map(|stack| (start(&stack.0), stack))
+        .collect();
+    order.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| a.1 .0.cmp(&b.1 .0)));
 
-    for (path, total) in &stacks {
+    for (_, (path, total)) in order {
         let count @ 1.. = total.count(samples.event()) else {
             continue;
         };

@@ -1,7 +1,8 @@
 //! Sums up the samples that have the same stack.
 
 use anyhow::Result;
-use rustc_hash::FxHashMap;
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
 
 use super::labels::{Detail, Labels};
 use super::samples::Samples;
@@ -30,8 +31,11 @@ impl Total {
 }
 
 /// Totals by a sequence of numbers, such as the labels of a stack.
+///
+/// The map keeps each hash, and the order of allocation, so that neither growing it nor going
+/// through it jumps about in memory.
 #[derive(Default)]
-pub(super) struct Stacks(FxHashMap<Box<[u32]>, Total>);
+pub(super) struct Stacks(IndexMap<Box<[u32]>, Total, FxBuildHasher>);
 
 impl Stacks {
     /// Sums up all samples by their labels.
