@@ -35,5 +35,9 @@ pub const SECTION_HEADERS: u16 = 1024;
 /// The bytes searched for `.eh_frame` in a file where no header points to it.
 pub const SEARCH_BYTES: u64 = 4 << 20;
 
+/// The instructions that one walk may read for all its frames that have no row. A walk that starts
+/// again, to track the callee-saved registers, gets as many more.
+pub const SCANNED_INSTRUCTIONS: u32 = 8192;
+
 /// The nesting of `DW_CFA_remember_state`.
 pub const REMEMBERED_STATES: usize = 8;

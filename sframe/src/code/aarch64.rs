@@ -37,26 +37,26 @@ const PLT_PUSH: u32 = 0xa9bf_7bf0;
 pub(super) const SIGNAL_RETURN: u64 = (SVC as u64) << 32 | 0xd280_1168;
 
 /// The first `N` instructions of `code`, padded with zeros, which are not valid ones.
-fn first<const N: usize>(code: &[u8]) -> [u32; N] {
+pub(super) fn first<const N: usize>(code: &[u8]) -> [u32; N] {
     let mut reader = Reader::new(code);
     [0; N].map(|_| reader.u32().unwrap_or(0))
 }
 
 /// The bits `low..low + count` of an instruction.
-const fn bits(instruction: u32, low: u32, count: u32) -> u32 {
+pub(super) const fn bits(instruction: u32, low: u32, count: u32) -> u32 {
     instruction.wrapping_shr(low) & !u32::MAX.wrapping_shl(count)
 }
 
-const fn signed_bits(instruction: u32, low: u32, count: u32) -> i32 {
+pub(super) const fn signed_bits(instruction: u32, low: u32, count: u32) -> i32 {
     let unused = u32::BITS.wrapping_sub(count);
     (instruction.wrapping_shr(low).wrapping_shl(unused) as i32).wrapping_shr(unused)
 }
 
-const fn is_b(instruction: u32) -> bool {
+pub(super) const fn is_b(instruction: u32) -> bool {
     instruction >> 26 == 0b000101
 }
 
-const fn is_bl(instruction: u32) -> bool {
+pub(super) const fn is_bl(instruction: u32) -> bool {
     instruction >> 26 == 0b100101
 }
 

@@ -4,6 +4,7 @@
 
 pub(super) mod aarch64;
 pub(super) mod scan;
+pub(super) mod switch;
 pub(super) mod x86_64;
 mod x86_64_decode;
 

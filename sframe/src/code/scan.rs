@@ -150,20 +150,19 @@ pub(in super::super) struct Start {
     pub(in super::super) after_call: bool,
     /// The word at SP equals FP, as it does after the `push` of an x86-64 prologue.
     pub(in super::super) fp_on_top: bool,
-    /// How many instructions may be read.
-    pub(in super::super) budget: u32,
 }
 
-/// Returns the rule at `start`, if a path to a return is found.
+/// Returns the rule at `start`, if a path to a return is found. Each instruction that is read
+/// takes one from `budget`.
 pub(in super::super) fn scan<M: Memory>(
     arch: Arch,
     code: &mut Instructions<'_, M>,
     start: Start,
+    budget: &mut u32,
 ) -> Result<Option<Rule>, End> {
-    let mut budget = start.budget;
     // Many branches in a row can crowd out the one that leaves a loop. The other order finds it.
-    match search(arch, code, &start, false, &mut budget)? {
-        None => search(arch, code, &start, true, &mut budget),
+    match search(arch, code, &start, false, budget)? {
+        None => search(arch, code, &start, true, budget),
         found => Ok(found),
     }
 }

@@ -81,6 +81,7 @@ pub struct Rows<'a> {
     initial: State,
     remembered: [Option<State>; limits::REMEMBERED_STATES],
     depth: usize,
+    saves_result: bool,
 }
 
 impl<'a> Rows<'a> {
@@ -105,7 +106,14 @@ impl<'a> Rows<'a> {
             initial: state,
             remembered: [None; limits::REMEMBERED_STATES],
             depth: 0,
+            saves_result: false,
         }
+    }
+
+    /// Whether a row so far has saved the register that holds a function's result. Few do but those
+    /// that pass an exception to its handler.
+    pub(in super::super) fn saves_result(&self) -> bool {
+        self.saves_result
     }
 
     #[inline]
@@ -173,6 +181,8 @@ impl<'a> Rows<'a> {
                 Value::AtCfa(offset) if offset != 0 => offset,
                 _ => SAVED_ELSEWHERE,
             };
+        } else if register == 0 {
+            self.saves_result |= matches!(value, Value::AtCfa(_));
         }
     }
 

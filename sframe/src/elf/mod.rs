@@ -204,6 +204,7 @@ pub struct Layout {
 
 impl Layout {
     /// Reads the headers of `file`, without allocating.
+    #[inline(never)]
     pub fn read(file: &mut impl File) -> Result<Self, Error> {
         let mut header = [0; 64];
         let whole = Extent {

@@ -22,6 +22,7 @@ impl<A: Allocator> Table<A> {
     ///
     /// Damage costs only the function or the section that has it, and shows in the statistics.
     /// An error is either transient or the refusal of a file that is over a limit.
+    #[inline(never)]
     pub fn build(file: &mut impl File, layout: &Layout, sources: Sources) -> Result<Self, Error> {
         let mut compiler = Compiler::<A, _>::new(file, layout)?;
         let mut sframe = None;
@@ -50,6 +51,7 @@ impl<A: Allocator> Table<A> {
     /// by the distance from the start of `text`.
     ///
     /// This is for code that has no file. Its maker can be told of faults, so any is an error.
+    #[inline(never)]
     pub fn from_sframe(
         arch: Arch,
         section: &[u8],
@@ -112,7 +114,7 @@ impl<A: Allocator, F: File> Compiler<'_, A, F> {
     }
 
     /// Makes a table of the spans of a file's sections.
-    pub(super) fn finish(mut self, mut spans: A::Buffer<Span>) -> Result<Table<A>, Error> {
+    pub(super) fn finish(&mut self, mut spans: A::Buffer<Span>) -> Result<Table<A>, Error> {
         self.count_functions(&spans);
         let result = self.patch(&mut spans);
         self.tolerate(result)?;
@@ -164,7 +166,7 @@ impl<A: Allocator, F: File> Compiler<'_, A, F> {
     }
 
     #[inline(never)]
-    fn pack(mut self, spans: &mut A::Buffer<Span>) -> Result<Table<A>, Error> {
+    fn pack(&mut self, spans: &mut A::Buffer<Span>) -> Result<Table<A>, Error> {
         /// A table may have this many pages however few its rows are.
         const SMALL_INDEX: usize = 256;
         let rules = self.compact(spans)?;
@@ -196,7 +198,7 @@ impl<A: Allocator, F: File> Compiler<'_, A, F> {
         let mut rule_numbers = filled::<A, u16>(rows.wrapping_add(1), GAP)?;
         let mut next_page = 0;
         let places = keys.iter_mut().zip(rule_numbers.iter_mut().skip(1));
-        for (row, (span, (key, number))) in spans.iter().zip(places).enumerate() {
+        for (row, (span, (key, number))) in (0..rows).zip(spans.iter().zip(places)) {
             if row & CHECKPOINT_MASK == 0 {
                 self.file.checkpoint()?;
             }

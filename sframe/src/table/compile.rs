@@ -37,6 +37,8 @@ pub(super) struct Compiler<'a, A: Allocator, F> {
     pub(super) base: u64,
     pub(super) rules: Rules<A>,
     pub(super) stats: Stats,
+    /// Ranges whose rows are known to be wrong, each with the number of the right rule.
+    pub(super) corrections: A::Buffer<Place>,
     /// The addresses that the table is for.
     pub(super) range: Range<u64>,
     work: u64,
@@ -57,6 +59,7 @@ impl<'a, A: Allocator, F: File> Compiler<'a, A, F> {
             base: layout.text_start() & !0xfff,
             rules: Rules::new(layout.arch())?,
             stats: Stats::default(),
+            corrections: Default::default(),
             range: 0..u64::MAX,
             work: 0,
             work_limit: limits::WORK,
@@ -237,14 +240,7 @@ impl<'a, A: Allocator, F: File> Compiler<'a, A, F> {
                 Action::Outermost
             };
             let rule = self.rules.number(&action, None, Source::SFrame)?;
-            return push(
-                spans,
-                Span {
-                    start: place.start,
-                    rule,
-                    first: true,
-                },
-            );
+            return push(spans, Span::row(place.start, rule));
         }
         if function.row_count == 0 || self.misdescribed_plt(function, version, place, spans)? {
             return Ok(());
@@ -262,14 +258,7 @@ impl<'a, A: Allocator, F: File> Compiler<'a, A, F> {
                 if start < block_end {
                     let action = Action::new(self.layout.arch(), row.rule, function.signal);
                     let rule = self.rules.number(&action, None, Source::SFrame)?;
-                    push(
-                        spans,
-                        Span {
-                            start,
-                            rule,
-                            first: false,
-                        },
-                    )?;
+                    push(spans, Span::row(start, rule))?;
                 }
             }
             block = block_end;
@@ -340,10 +329,26 @@ impl<'a, A: Allocator, F: File> Compiler<'a, A, F> {
         place: Place,
         spans: &mut A::Buffer<Span>,
     ) -> Result<(), Error> {
+        if self.eh_frame_rows(function, place, spans)? {
+            self.correct_unwinder(function, place)?;
+        }
+        Ok(())
+    }
+
+    /// Returns whether the function saves its result's register. It is kept out of line, so that its
+    /// large frame is gone before any further read of the file.
+    #[inline(never)]
+    fn eh_frame_rows(
+        &mut self,
+        function: &eh_frame::Function<'_>,
+        place: Place,
+        spans: &mut A::Buffer<Span>,
+    ) -> Result<bool, Error> {
         self.charge(function.work())?;
         let is_aarch64 = self.layout.arch() == Arch::Aarch64;
         let mut is_resolver = false;
-        for row in &mut function.rows() {
+        let mut rows = function.rows();
+        for row in &mut rows {
             let mut row = row?;
             let start = row.start.wrapping_sub(self.base) as u32;
             let depth = start.wrapping_sub(place.start);
@@ -365,17 +370,10 @@ impl<'a, A: Allocator, F: File> Compiler<'a, A, F> {
                 let after_pad =
                     is_aarch64 && depth == 4 && (is_resolver || action == Action::Outermost);
                 let start = if after_pad { place.start } else { start };
-                push(
-                    spans,
-                    Span {
-                        start,
-                        rule,
-                        first: false,
-                    },
-                )?;
+                push(spans, Span::row(start, rule))?;
             }
         }
-        Ok(())
+        Ok(rows.saves_result())
     }
 }
 

@@ -148,6 +148,11 @@ impl<A: Allocator> Rules<A> {
                 None => self.general(Kind::General, rule, source)?,
             },
             Action::Resume(rule) => self.general(Kind::Resume, rule, source)?,
+            Action::Switch(rule) => self.general(Kind::Switch, rule, source)?,
+            &Action::Handler(cfa_offset) => Packed {
+                cfa_offset,
+                ..Packed::bare(Kind::Handler, source)
+            },
             Action::Signal => Packed::bare(Kind::Signal, source),
             Action::Outermost => Packed::bare(Kind::Outermost, source),
             Action::Unsupported => Packed::bare(Kind::Unsupported, source),

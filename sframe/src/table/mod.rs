@@ -15,6 +15,7 @@ mod piece;
 mod plt;
 mod sort;
 mod spans;
+mod switch;
 
 pub use self::packed::{Action, Entry};
 pub(super) use self::packed::{Kind, Packed, Saved, Saves};
@@ -35,6 +36,11 @@ const fn unit_shift(arch: Arch) -> u32 {
         Arch::X86_64 => 0,
         Arch::Aarch64 => 1,
     }
+}
+
+/// The size of a unit.
+const fn unit(arch: Arch) -> u32 {
+    1_u32.wrapping_shl(unit_shift(arch))
 }
 
 /// What went into a table.

@@ -17,11 +17,17 @@ pub struct Entry {
 
 /// How a walk goes on from an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Action {
     /// Step to the caller.
     Step(Rule),
     /// Step to code that was interrupted, whose address is exact.
     Resume(Rule),
+    /// Step to code that is about to be jumped to, whose address is exact.
+    Switch(Rule),
+    /// Step to the exception handler that libgcc is entering. Its context has the CFA at this
+    /// offset from FP on x86-64, and from SP on aarch64.
+    Handler(i32),
     /// Take all registers from the kernel's signal frame.
     Signal,
     /// Stop: there is no caller.
@@ -66,6 +72,10 @@ pub(in super::super) enum Kind {
     General,
     /// The same for [`Action::Resume`].
     Resume,
+    /// The same for [`Action::Switch`].
+    Switch,
+    /// [`Action::Handler`], with its offset in `cfa_offset`.
+    Handler,
     Signal,
     Outermost,
     Unsupported,
@@ -136,6 +146,8 @@ impl Packed {
             Kind::Leaf => Action::Step(Rule::new(arch.sp(), self.cfa_offset, Value::Same, fp)),
             Kind::General => Action::Step(general()?),
             Kind::Resume => Action::Resume(general()?),
+            Kind::Switch => Action::Switch(general()?),
+            Kind::Handler => Action::Handler(self.cfa_offset),
             Kind::Signal => Action::Signal,
             Kind::Outermost => Action::Outermost,
             Kind::Unsupported => Action::Unsupported,

@@ -1,18 +1,19 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 
-//! Marks the code where stacks begin, which toolchains describe wrongly or not at all.
+//! Lays corrections over a file's rows, and marks the code where stacks begin, which toolchains
+//! describe wrongly or not at all.
 
 use super::super::arch::Arch;
 use super::super::code;
 use super::super::elf::{File, Role};
 use super::super::rule::{Rule, Value};
 use super::super::stack::Source;
-use super::super::storage::Allocator;
+use super::super::storage::{Allocator, Buffer};
 use super::super::Error;
-use super::compile::{Compiler, PEEK_WORK};
+use super::compile::{Compiler, Place, PEEK_WORK};
 use super::intern::GAP;
-use super::spans::{merge, Span};
-use super::Action;
+use super::spans::{merge, push, Span};
+use super::{unit, Action};
 use core::ops::Range;
 
 /// More than the entry code of any C library.
@@ -27,47 +28,79 @@ fn function_end(spans: &[Span]) -> Option<u32> {
         .map(|span| span.start)
 }
 
+/// The functions that have one rule from start to end.
+fn plain_functions(spans: &[Span]) -> impl Iterator<Item = Range<u32>> + '_ {
+    let firsts = (0..spans.len()).zip(spans).filter(|(_, span)| span.first);
+    firsts.filter_map(|(index, first)| {
+        let rest = spans.get(index..)?;
+        let end = function_end(rest)?;
+        let mut rows = rest.iter().take_while(|span| span.start < end);
+        rows.all(|span| span.rule == first.rule)
+            .then_some(first.start..end)
+    })
+}
+
 impl<A: Allocator, F: File> Compiler<'_, A, F> {
     #[inline(never)]
     pub(super) fn patch(&mut self, spans: &mut A::Buffer<Span>) -> Result<(), Error> {
         let role = self.layout.role(self.file)?;
         if role.may_hold_libc {
-            if let Some(range) = self.find_fiber_start(spans)? {
-                self.overlay(spans, range, Action::Outermost)?;
+            for function in plain_functions(spans) {
+                self.mark_fiber_start(function.clone())?;
+                self.correct_swapcontext(function)?;
             }
         }
-        self.mark_entry(spans, role)
+        self.mark_entry(spans, role)?;
+        self.apply_corrections(spans)
     }
 
-    /// Gives `range` one action, credited to whichever section covers it.
-    fn overlay(
-        &mut self,
-        spans: &mut A::Buffer<Span>,
-        range: Range<u32>,
-        action: Action,
-    ) -> Result<(), Error> {
+    /// Reads the code at `range`, or none if that is not all in one segment.
+    pub(super) fn code(&mut self, range: Range<u32>) -> Result<A::Buffer<u8>, Error> {
+        let size = range.end.wrapping_sub(range.start);
+        self.charge(PEEK_WORK.saturating_add(size as usize))?;
+        let address = self.base.wrapping_add(range.start.into());
+        match self.layout.text_at(address) {
+            Some(text) if text.size >= size.into() => text.first(size.into()).load::<A>(self.file),
+            _ => Ok(Default::default()),
+        }
+    }
+
+    /// Gives `range` one action, which is credited to whichever section covers it.
+    pub(super) fn correct(&mut self, range: Range<u32>, action: &Action) -> Result<(), Error> {
         if range.is_empty() {
             return Ok(());
         }
-        let rules = &mut self.rules;
-        let rule = rules.number(&action, Some(&Default::default()), Source::None)?;
-        let patch = [
-            Span {
-                rule,
-                ..Span::gap(range.start)
-            },
-            Span::gap(range.end),
-        ];
-        *spans = merge::<A>(self.file, [&patch, spans], |[patch, under]| {
-            match patch.rule {
-                GAP => Ok(under.rule),
-                _ => Ok(rules.with_source(rule, rules.get(under.rule).source)?),
-            }
+        // A change of stacks leaves no callee-saved register where a rule could say.
+        let unchanged = Default::default();
+        let saved = matches!(action, Action::Step(_)).then_some(&unchanged);
+        let rule = self.rules.number(action, saved, Source::None)?;
+        Ok(self.corrections.try_push(Place {
+            start: range.start,
+            end: range.end,
+            descriptor: rule.into(),
+        })?)
+    }
+
+    /// Where two corrections overlap, the one that starts later ends the other.
+    fn apply_corrections(&mut self, spans: &mut A::Buffer<Span>) -> Result<(), Error> {
+        let mut corrections = core::mem::take(&mut self.corrections);
+        if corrections.is_empty() {
+            return Ok(());
+        }
+        let patch = self.each_function(&mut corrections, |_, place, patch| {
+            let span = Span::row(place.start, place.descriptor as u16);
+            push(patch, span)
         })?;
+        let rules = &mut self.rules;
+        let combine = |[patch, under]: [Span; 2]| match patch.rule {
+            GAP => Ok(under.rule),
+            rule => Ok(rules.with_source(rule, rules.get(under.rule).source)?),
+        };
+        *spans = merge::<A>(self.file, [&patch, spans], combine)?;
         Ok(())
     }
 
-    fn mark_entry(&mut self, spans: &mut A::Buffer<Span>, role: Role) -> Result<(), Error> {
+    fn mark_entry(&mut self, spans: &[Span], role: Role) -> Result<(), Error> {
         let (arch, entry) = (self.layout.arch(), self.layout.entry());
         if entry >= self.range.end
             || entry.saturating_add(ENTRY_CODE_BYTES as u64) <= self.range.start
@@ -92,57 +125,31 @@ impl<A: Allocator, F: File> Compiler<'_, A, F> {
         let Some(end) = spans.get(started.wrapping_sub(1)..).and_then(function_end) else {
             let next = spans.get(started).map_or(u32::MAX, |span| span.start);
             let end = after(code::entry_size(arch, code)).min(next);
-            return self.overlay(spans, start..end, Action::Outermost);
+            return self.correct(start..end, &Action::Outermost);
         };
-        self.overlay(spans, start..end, Action::Outermost)?;
         // glibc's `_start` ends with a stub that is called in place of `main`.
-        match code::aarch64::main_stub(code)
+        let stub = code::aarch64::main_stub(code)
             .filter(|stub| arch == Arch::Aarch64 && after(stub.end) <= end)
-        {
-            Some(stub) => {
-                let leaf = Rule::new(arch.sp(), 0, Value::Same, Value::Same);
-                self.overlay(
-                    spans,
-                    after(stub.start)..after(stub.end),
-                    Action::Step(leaf),
-                )
-            }
-            None => Ok(()),
-        }
+            .map_or(end..end, |stub| after(stub.start)..after(stub.end));
+        let leaf = Rule::new(arch.sp(), 0, Value::Same, Value::Same);
+        self.correct(start..stub.start, &Action::Outermost)?;
+        self.correct(stub.end..end, &Action::Outermost)?;
+        self.correct(stub, &Action::Step(leaf))
     }
 
-    /// Finds the function that `makecontext` makes a fiber return to. No call precedes it, so the
-    /// range starts a little early, where a walk looks up a return address.
-    fn find_fiber_start(&mut self, spans: &[Span]) -> Result<Option<Range<u32>>, Error> {
+    /// Marks `function` if `makecontext` makes a fiber return to it. No call precedes it, so the
+    /// mark starts a little early, where a walk looks up a return address.
+    fn mark_fiber_start(&mut self, function: Range<u32>) -> Result<(), Error> {
         let arch = self.layout.arch();
-        let (sizes, lead) = match arch {
-            Arch::X86_64 => (20..=40, 1),
-            Arch::Aarch64 => (12..=16, 2),
+        let sizes = match arch {
+            Arch::X86_64 => 20..=40,
+            Arch::Aarch64 => 12..=16,
         };
-        let mut rest = spans;
-        while let [span, later @ ..] = rest {
-            let end = if span.first { function_end(rest) } else { None };
-            rest = later;
-            let Some(end) = end.filter(|end| sizes.contains(&end.wrapping_sub(span.start))) else {
-                continue;
-            };
-            // Its rows say either nothing or that it is outermost, so one of them lasts to the end.
-            let plain = later
-                .iter()
-                .take_while(|next| next.start < end)
-                .all(|next| next.rule == span.rule);
-            let Some(text) = self
-                .layout
-                .text_at(self.base.wrapping_add(span.start.into()))
-                .filter(|_| plain)
-            else {
-                continue;
-            };
-            self.charge(PEEK_WORK)?;
-            if code::ends_fiber(arch, text.peek(self.file, &mut [0; 16])?) {
-                return Ok(Some(span.start.saturating_sub(lead)..end));
-            }
+        let Range { start, end } = function;
+        if sizes.contains(&end.wrapping_sub(start)) && code::ends_fiber(arch, &self.code(function)?)
+        {
+            self.correct(start.saturating_sub(unit(arch))..end, &Action::Outermost)?;
         }
-        Ok(None)
+        Ok(())
     }
 }

@@ -11,7 +11,7 @@ pub(super) fn sort<T: Copy + Ord>(
 ) -> Result<(), Interrupted> {
     if items
         .iter()
-        .zip(items.iter().skip(1))
+        .zip(items.get(1..).unwrap_or_default())
         .all(|(item, next)| item <= next)
     {
         return Ok(());

@@ -21,12 +21,16 @@ pub(super) struct Span {
 }
 
 impl Span {
-    pub(super) const fn gap(start: u32) -> Self {
+    pub(super) const fn row(start: u32, rule: u16) -> Self {
         Self {
             start,
-            rule: GAP,
+            rule,
             first: false,
         }
+    }
+
+    pub(super) const fn gap(start: u32) -> Self {
+        Self::row(start, GAP)
     }
 }
 

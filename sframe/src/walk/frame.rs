@@ -3,6 +3,7 @@
 //! What is known of the registers in the current frame, and how a rule changes that.
 
 use super::super::arch::{Arch, MAX_CALLEE_SAVED};
+use super::super::limits;
 use super::super::rule::{Cfa, Rule, Value};
 use super::super::stack::{End, Sources};
 use super::super::table::{Saved, Saves};
@@ -59,6 +60,8 @@ pub(super) struct Walker<'a, M> {
     /// The other callee-saved registers. Few stacks need them, so a walk first goes without.
     saved: Option<[Slot; MAX_CALLEE_SAVED]>,
     pub(super) outer_scans_left: u8,
+    /// What is left of [`limits::SCANNED_INSTRUCTIONS`].
+    pub(super) scan_budget: u32,
     pub(super) last_probe_sp: Option<u64>,
 }
 
@@ -96,6 +99,7 @@ impl<'a, M: Memory> Walker<'a, M> {
             fp: Slot::Unknown,
             saved: None,
             outer_scans_left: 0,
+            scan_budget: 0,
             last_probe_sp: None,
         };
         walker.start();
@@ -111,6 +115,7 @@ impl<'a, M: Memory> Walker<'a, M> {
         (self.position, self.pc) = (Position::Innermost, *pc);
         (self.sp, self.sp_known, self.fp) = (value(arch.sp()), true, Slot::Value(value(arch.fp())));
         (self.outer_scans_left, self.last_probe_sp) = (OUTER_SCANS, None);
+        self.scan_budget = limits::SCANNED_INSTRUCTIONS;
     }
 
     /// Goes back to the innermost frame, and tracks the callee-saved registers from now on.
@@ -330,20 +335,29 @@ impl<'a, M: Memory> Walker<'a, M> {
         (self.sp, self.fp, self.position) = (above, Slot::At(fp), Position::Called);
         // An aarch64 frame may have its record anywhere.
         self.sp_known = self.arch() == Arch::X86_64;
+        self.forget_saved();
+        Ok(())
+    }
+
+    pub(super) fn forget_saved(&mut self) {
         if let Some(slots) = &mut self.saved {
             slots.fill(Slot::Unknown);
         }
-        Ok(())
     }
 
     /// Moves from a signal trampoline to the frame that the signal interrupted.
     pub(super) fn leave_signal_frame(&mut self) -> Result<(), Stop> {
-        let arch = self.arch();
         let frame = if self.sp_known {
             self.sp
         } else {
             self.find_signal_frame()?
         };
+        self.take_registers_from(frame)
+    }
+
+    /// Moves to the frame whose registers are laid out at `frame` as a signal's are.
+    pub(super) fn take_registers_from(&mut self, frame: u64) -> Result<(), Stop> {
+        let arch = self.arch();
         let place = |register| frame.wrapping_add(signal_frame_offset(arch, register).unwrap_or(0));
         (self.pc, self.sp) = (
             self.memory.read(place(PC))?,

@@ -8,6 +8,7 @@ mod cache;
 mod frame;
 mod ordinary;
 mod step;
+mod switch;
 
 pub use self::cache::RuleCache;
 

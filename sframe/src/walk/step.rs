@@ -54,7 +54,9 @@ impl<M: Memory> Walker<'_, M> {
                 *source = Source::Signal as u8;
                 self.leave_signal_frame()
             }
-            Action::Step(rule) | Action::Resume(rule) => {
+            Action::Handler(_) if !self.sp_known => Err(End::Unsupported.into()),
+            Action::Handler(context) => self.enter_handler(context),
+            Action::Step(rule) | Action::Resume(rule) | Action::Switch(rule) => {
                 let from_fp = matches!(rule.cfa, Cfa::Register { register, .. } if register == self.arch().fp());
                 if !self.sp_known && !from_fp {
                     return self.guess(text, source);
@@ -62,46 +64,18 @@ impl<M: Memory> Walker<'_, M> {
                 if rule.ra == Value::Same && self.is_new_thread(text)? {
                     return Err(End::Complete.into());
                 }
-                let switch = self.context_switch(&rule)?;
-                self.apply(
-                    switch.as_ref().unwrap_or(&rule),
-                    text.table.saves(packed),
-                    packed.ra_offset.into(),
-                )?;
+                if self.is_in_context_switch(&rule) {
+                    return self.enter_context(&rule, text.table.saves(packed));
+                }
+                self.apply(&rule, text.table.saves(packed), packed.ra_offset.into())?;
                 if matches!(action, Action::Resume(_)) {
                     *source = Source::Signal as u8;
                 }
-                if switch.is_some() || matches!(action, Action::Resume(_)) {
+                if !matches!(action, Action::Step(_)) {
                     self.position = Position::Resumed;
                 }
                 Ok(())
             }
-        }
-    }
-
-    /// `longjmp` and `setcontext` describe the context that they are about to jump to as their
-    /// caller, with its buffer as the CFA. For such a rule, returns the one to follow.
-    fn context_switch(&self, rule: &Rule) -> Result<Option<Rule>, End> {
-        const X30_IN_UCONTEXT: Value = Value::AtCfa(424);
-        let arch = self.arch();
-        match (arch, rule.cfa) {
-            (Arch::X86_64, Cfa::Register { register, .. }) => {
-                let in_buffer =
-                    register != arch.sp() && register != arch.fp() && rule.sp != Value::Same;
-                Ok((in_buffer && self.has_all_registers()).then_some(*rule))
-            }
-            // On aarch64 glibc leaves SP out, and `longjmp` has it only in a scrambled form.
-            (Arch::Aarch64, Cfa::Register { register: 0, .. }) if rule.sp == Value::Same => {
-                match rule.ra {
-                    X30_IN_UCONTEXT => Ok(Some(Rule {
-                        sp: Value::AtCfa(432),
-                        ra: Value::AtCfa(440),
-                        ..*rule
-                    })),
-                    _ => Err(End::Unsupported),
-                }
-            }
-            _ => Ok(None),
         }
     }
 
@@ -159,9 +133,12 @@ impl<M: Memory> Walker<'_, M> {
             fp_on_top: arch == Arch::X86_64
                 && exact
                 && self.memory.read(self.sp)? == self.register(arch.fp())?,
-            budget: if long { LONG_SCAN } else { SHORT_SCAN },
         };
-        Ok(scan(arch, &mut self.instructions(text), start)?)
+        let allowed = (if long { LONG_SCAN } else { SHORT_SCAN }).min(self.scan_budget);
+        let mut left = allowed;
+        let rule = scan(arch, &mut self.instructions(text), start, &mut left)?;
+        self.scan_budget = self.scan_budget.wrapping_sub(allowed.wrapping_sub(left));
+        Ok(rule)
     }
 
     /// Whether FP points to a record that holds the link register.

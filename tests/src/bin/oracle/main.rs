@@ -150,12 +150,10 @@ fn totals() -> Result<()> {
             counts.total() > 0,
             "no instruction was in the hard place `{place}`"
         );
-        // aarch64's `setcontext` leads to a stub whose rows do not say that it returns through x1.
-        let is_cut = cfg!(target_arch = "aarch64") && *place == "fiber";
-        let percent = if is_cut { 50 } else { 90 };
+        let judged = counts.total() - counts.get(Verdict::TableFault);
         ensure!(
-            counts.get(Verdict::Complete) * 100 >= counts.total() * percent,
-            "under {percent}% of the stacks in `{place}` are complete"
+            judged * 2 > counts.total() && counts.get(Verdict::Complete) * 10 >= judged * 9,
+            "under 90% of the stacks in `{place}` are complete"
         );
     }
     let minimum = if full() { 200_000 } else { 30_000 };

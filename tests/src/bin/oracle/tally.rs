@@ -20,7 +20,7 @@ pub enum Verdict {
     Complete,
     /// The stack is not called complete, and the true one begins with it.
     Incomplete,
-    /// The stack is short or wrong just where a system library's own table leads gimli astray.
+    /// The stack is short or wrong just where glibc's own table leads gimli astray.
     TableFault,
     Wrong,
 }
@@ -34,6 +34,14 @@ impl Verdict {
             _ => Verdict::Wrong,
         }
     }
+}
+
+/// A jump to another stack, as by `longjmp`. Both lists are innermost first.
+pub struct Transfer<'a> {
+    /// The callers of the function that jumped.
+    pub left: &'a [u64],
+    /// The target, and its callers.
+    pub entered: &'a [u64],
 }
 
 /// An instruction at which the module did not give the whole true stack.
@@ -55,8 +63,8 @@ impl Observation {
             None => self.reference.is_unreadable && theirs.len() == right,
         };
         let is_followed = ours.get(right).is_none_or(|a| theirs.get(right) == Some(a));
-        let is_system = self.location.image.path.starts_with("/usr/lib/");
-        is_system && theirs.starts_with(&truth[..right]) && is_astray && is_followed
+        let is_glibc = self.location.image.name() == "libc.so.6";
+        is_glibc && theirs.starts_with(&truth[..right]) && is_astray && is_followed
     }
 
     fn show(&self, space: &mut Space) -> String {
@@ -138,10 +146,13 @@ impl Tally {
         self.sources.extend(&stack.sources);
     }
 
-    /// Judges an observation. If its function went on to transfer control to `destination`, as
-    /// `longjmp` does, then both the stack that it left and the one that it entered are true.
-    pub fn add(&mut self, seen: Observation, destination: Option<&[u64]>, space: &mut Space) {
-        let second = destination.map(|frames| [&seen.truth[..1], frames].concat());
+    /// Judges an observation. If it was made in the function that went on to make `transfer`, or
+    /// below it, then both the stack that this function left and the one that it entered are true.
+    pub fn add(&mut self, seen: Observation, transfer: Option<&Transfer<'_>>, space: &mut Space) {
+        let second = transfer.and_then(|transfer| {
+            let inner = seen.truth.strip_suffix(transfer.left)?;
+            (!inner.is_empty()).then(|| [inner, transfer.entered].concat())
+        });
         let truths = || [&seen.truth].into_iter().chain(&second);
         let best = truths().map(|truth| Verdict::of(&seen.stack, truth)).min();
         let mut verdict = best.unwrap_or(Verdict::Wrong);

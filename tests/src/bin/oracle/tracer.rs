@@ -27,7 +27,7 @@ use crate::places::{self, Moment, Origin};
 use crate::reference;
 use crate::shadow::{Frame, Jump, Shadow};
 use crate::space::{Image, Location, Space};
-use crate::tally::{Observation, Tally};
+use crate::tally::{Observation, Tally, Transfer};
 
 /// The first argument with which this program becomes the traced one.
 pub const TRACE_ME: &str = "--trace-me";
@@ -61,7 +61,7 @@ struct Task {
     is_signalled: bool,
     /// How often it has been at each address since it entered the vDSO.
     vdso_visits: HashMap<u64, u32>,
-    /// What was seen since the last call or return. A transfer may yet give it a second truth.
+    /// What was seen since the last transfer. The next may yet give it a second truth.
     unsettled: Vec<Observation>,
 }
 
@@ -243,6 +243,10 @@ impl Tracer {
         let Some((before, from)) = task.previous.clone() else {
             return Ok(());
         };
+        if from.instruction == Instruction::Other && !task.is_signalled {
+            return Ok(());
+        }
+        let left = task.shadow.addresses(before.pc);
         let frames = &mut task.shadow.frames;
         let mut has_transferred = false;
         match from.instruction {
@@ -274,8 +278,13 @@ impl Tracer {
                 has_transferred = task.shadow.jump(now.pc, now.sp(), is_return) == Jump::Transfer;
             }
         }
-        let destination = has_transferred.then(|| task.shadow.addresses(now.pc));
-        self.settle(task, destination.as_deref());
+        if has_transferred {
+            let transfer = Transfer {
+                left: &left[1..],
+                entered: &task.shadow.addresses(now.pc),
+            };
+            self.settle(task, Some(&transfer));
+        }
         Ok(())
     }
 
@@ -320,9 +329,9 @@ impl Tracer {
         Ok(())
     }
 
-    fn settle(&mut self, task: &mut Task, destination: Option<&[u64]>) {
+    fn settle(&mut self, task: &mut Task, transfer: Option<&Transfer<'_>>) {
         for observation in task.unsettled.drain(..) {
-            self.tally.add(observation, destination, &mut self.space);
+            self.tally.add(observation, transfer, &mut self.space);
         }
     }
 

@@ -121,6 +121,7 @@ struct Library<'a> {
     starts: Vec<u64>,
     entry: u64,
     has_makecontext: bool,
+    swapcontext: Option<u64>,
     /// The addresses that the table calls outermost though `.eh_frame` does not, entry code aside.
     fiber_start: Option<Range<u64>>,
     tally: &'a mut Tally,
@@ -154,6 +155,9 @@ fn compare_library(arch: Arch, name: &str, bytes: &[u8], tally: &mut Tally) {
         entry: elf.entry(),
         has_makecontext: (elf.dynamic_symbols())
             .any(|symbol| symbol.is_definition() && symbol.name() == Ok("makecontext")),
+        swapcontext: (elf.dynamic_symbols())
+            .find(|symbol| symbol.is_definition() && symbol.name() == Ok("swapcontext"))
+            .map(|symbol| symbol.address()),
         fiber_start: None,
         tally,
     };
@@ -299,6 +303,11 @@ impl Library<'_> {
             // glibc's rows are wrong there, as the single-step oracle shows.
             Action::Step(found) if found != rule && self.is_lazy_resolver(fde) => return Ok(()),
             Action::Unsupported if !rule.is_expressible() => return Ok(()),
+            // Likewise while libgcc enters a handler, and in `swapcontext`.
+            action if action != Action::Step(rule) && self.changes_stacks(fde) => {
+                self.set_apart("corrected in code that changes stacks".into());
+                return Ok(());
+            }
             Action::Step(found) if !is_signal => machine.step(found),
             Action::Resume(found) if is_signal => machine.step(found),
             Action::Signal if is_signal && self.arch == Arch::X86_64 => {
@@ -328,6 +337,10 @@ impl Library<'_> {
                 let above = machine.load(machine.register(31).wrapping_add(8));
                 self.reference.step(fde, row, &machine)[1] == Word::Known(above)
             })
+    }
+
+    fn changes_stacks(&self, fde: &Fde<'_>) -> bool {
+        self.swapcontext == Some(fde.initial_address()) || self.reference.saves_result(fde)
     }
 
     fn is_program(&self) -> bool {

@@ -65,6 +65,14 @@ impl<'a> Reference<'a> {
         functions
     }
 
+    /// Whether the function saves register 0, as those do that pass an exception to its handler.
+    pub fn saves_result(&self, fde: &Fde<'a>) -> bool {
+        let mut instructions = fde.instructions(&self.section, &self.bases);
+        std::iter::from_fn(|| instructions.next().ok()?).any(|instruction| {
+            matches!(instruction, CallFrameInstruction::Offset { register, .. } if register.0 == 0)
+        })
+    }
+
     /// Appends the rows that are not empty, up to an instruction that gimli refuses.
     pub fn rows(
         &self,
