@@ -173,6 +173,8 @@ struct sframe_status {
 	__u64 drop_in;
 	__u64 drop_in_stacks;
 	__u64 drop_in_misses;
+	__u64 failed_builds;
+	__u64 refused_requests;
 	struct sframe_counters counters;
 };
 

@@ -5,15 +5,22 @@
 //! The cache is set-associative, so that a lookup takes no lock and a bounded time. Nothing is kept
 //! for a process: each walk goes from address to mapping to file, and so nothing can go stale on
 //! fork, `dlclose` or exit.
+//!
+//! When a file must go, and those of one user take more than half of the room, it is one of those.
 
 use crate::{
     image::Image,
     object::{read_layout, Churn, Object},
-    sframe::{abi, elf::Interrupted, stack::Sources},
+    sframe::{
+        abi,
+        elf::{Interrupted, Layout},
+        stack::Sources,
+    },
     sys::{
         cpu::{self, SECOND},
         file::FileKey,
         rcu::{RcuSets, RcuSlot, WAYS},
+        task::User,
     },
 };
 use kernel::{
@@ -23,6 +30,7 @@ use kernel::{
 };
 
 const SET_BITS: u32 = 10;
+const SLOTS: usize = WAYS << SET_BITS;
 
 /// A file that changes more often than this within [`CHURN_TIME`] gets no tables for the rest of it.
 const MAX_CHANGES: u32 = 32;
@@ -36,6 +44,7 @@ struct Writer {
     builds: u64,
     evictions: u64,
     refused_files: u64,
+    failed_builds: u64,
     damaged_functions: u64,
     overruled_functions: u64,
 }
@@ -43,6 +52,31 @@ struct Writer {
 /// Adds to a counter.
 fn count(counter: &mut u64, amount: u64) {
     *counter = counter.saturating_add(amount);
+}
+
+/// Returns the user who has more than half of the weight, if there is one. Context: any.
+fn majority(weights: impl Iterator<Item = (User, u64)> + Clone) -> Option<User> {
+    // Boyer and Moore's vote: weights of different users cancel out, which only a majority survives.
+    let (mut leader, mut lead) = (None, 0_u64);
+    for (user, weight) in weights.clone() {
+        if leader == Some(user) {
+            lead = lead.saturating_add(weight);
+        } else {
+            leader = if weight > lead { Some(user) } else { leader };
+            lead = lead.abs_diff(weight);
+        }
+    }
+    let (mut own, mut rest) = (0, 0);
+    for (user, weight) in weights {
+        let is_own = leader == Some(user);
+        count(if is_own { &mut own } else { &mut rest }, weight);
+    }
+    leader.filter(|_| own > rest)
+}
+
+/// Tells whether to drop a file, where `hog` has the majority. Context: any.
+fn is_spare(object: &Object, hog: Option<User>) -> bool {
+    hog.is_none_or(|hog| object.user == hog) && !object.take_used()
 }
 
 #[pin_data]
@@ -91,19 +125,34 @@ impl Cache {
         image: &mut Image,
         origin: u32,
     ) -> Result<Arc<Object>, Interrupted> {
-        let key = *image.key();
-        if let Some(object) = self.get(&key) {
-            return Ok(object);
+        match self.get(image.key()) {
+            Some(object) => Ok(object),
+            None => {
+                let layout = self.counted(read_layout(image))?;
+                self.counted(self.enter(*image.key(), origin, layout))
+            }
         }
-        let layout = read_layout(image)?;
+    }
 
+    /// Counts a failure that is not remembered. Context: task, may sleep.
+    fn counted<T>(&self, result: Result<T, Interrupted>) -> Result<T, Interrupted> {
+        result.inspect_err(|_| count(&mut self.writer.lock().failed_builds, 1))
+    }
+
+    /// Out of line, so that its large frame is not below the file's reads. Context: task, may sleep.
+    #[inline(never)]
+    fn enter(
+        &self,
+        key: FileKey,
+        origin: u32,
+        layout: Option<Layout>,
+    ) -> Result<Arc<Object>, Interrupted> {
         let mut writer = self.writer.lock();
         if let Some(object) = self.get(&key) {
             return Ok(object);
         }
         let (slot, churn) = self.make_way(&key, &mut writer).ok_or(Interrupted)?;
         if layout.is_some() && churn.changes > MAX_CHANGES {
-            count(&mut writer.refused_files, 1);
             return Err(Interrupted);
         }
         let object = Object::new(key, origin, churn, layout);
@@ -137,7 +186,11 @@ impl Cache {
         let slot = empty.or_else(|| {
             writer.hand = writer.hand.wrapping_add(1);
             let mut round = set.iter().cycle().skip(writer.hand % WAYS).take(2 * WAYS);
-            let unused = round.find(|slot| slot.get(&rcu).is_some_and(|old| !old.take_used()));
+            let hog = majority(
+                set.iter()
+                    .filter_map(|slot| Some((slot.get(&rcu)?.user, 1))),
+            );
+            let unused = round.find(|slot| slot.get(&rcu).is_some_and(|old| is_spare(old, hog)));
             unused.or(set.last())
         })?;
         Some((slot, churn))
@@ -150,7 +203,7 @@ impl Cache {
         image: &mut Image,
         sources: Sources,
     ) -> Result<(), Interrupted> {
-        let Some(stats) = object.build(image, sources)? else {
+        let Some(stats) = self.counted(object.build(image, sources))? else {
             return Ok(());
         };
         let mut writer = self.writer.lock();
@@ -175,18 +228,23 @@ impl Cache {
     /// Drops files, the unused first and never `keep`, until the rest fit. Context: task.
     fn trim(&self, keep: &Object, writer: &mut Writer) {
         let rcu = rcu::read_lock();
-        let bytes = self.sets.values(&rcu).map(|object| object.bytes());
-        let mut bytes = bytes.fold(0, u64::saturating_add);
-        for _ in 0..self.sets.slots().len().saturating_mul(2) {
+        let sizes = || (self.sets.values(&rcu)).map(|object| (object.user, object.bytes()));
+        let mut bytes = sizes().fold(0_u64, |sum, (_, bytes)| sum.saturating_add(bytes));
+        let mut hog = (bytes > self.byte_limit)
+            .then(|| majority(sizes()))
+            .flatten();
+        // Two rounds find all that is spare. If the hog had too little, two more take from anybody.
+        for step in 0..4 * SLOTS {
             if bytes <= self.byte_limit {
                 break;
             }
-            writer.hand = writer.hand.wrapping_add(1) % (WAYS << SET_BITS);
+            hog = hog.filter(|_| step < 2 * SLOTS);
+            writer.hand = writer.hand.wrapping_add(1) % SLOTS;
             let Some(slot) = self.sets.slots().get(writer.hand) else {
                 break;
             };
             if let Some(old) = slot.get(&rcu) {
-                if old.key != keep.key && !old.take_used() {
+                if old.key != keep.key && is_spare(old, hog) {
                     bytes = bytes.saturating_sub(old.bytes());
                     slot.clear();
                     count(&mut writer.evictions, 1);
@@ -202,6 +260,7 @@ impl Cache {
         status.builds = writer.builds;
         status.evictions = writer.evictions;
         status.refused_files = writer.refused_files;
+        status.failed_builds = writer.failed_builds;
         status.damaged_functions = writer.damaged_functions;
         status.overruled_functions = writer.overruled_functions;
         for object in self.sets.values(&rcu::read_lock()) {

@@ -60,6 +60,26 @@ impl DropIn {
         walked.unwrap_or(Walked::empty(End::Busy))
     }
 
+    /// Out of line, so that its frame is not below a build for the warmer. Context: task, may sleep.
+    #[inline(never)]
+    fn walk_patiently(&self, frames: &mut [u64]) -> usize {
+        let regs = UserRegs::current();
+        let mut walked = self.walk_now(&regs, frames);
+        if walked.missed.is_some() {
+            let process = Process::of(&self.shared, current!());
+            if let Some((process, mut trace)) = process.zip(Trace::new(frames.len()).ok()) {
+                trace.fill(|out| process.walk(Sources::ALL, out));
+                // A table that is out of reach even now costs less as a guess.
+                if !trace.walked.end.needs_sleep() {
+                    let sources = &mut [];
+                    let addresses = &mut *frames;
+                    walked = trace.copy_to(&mut Frames { addresses, sources });
+                }
+            }
+        }
+        self.finish(&regs, frames, &walked)
+    }
+
     /// Counts a walk, and returns the number of frames to give. Context: any.
     fn finish(&self, regs: &UserRegs, frames: &mut [u64], walked: &Walked) -> usize {
         self.shared.ledger.count_drop_in(walked.missed.is_some());
@@ -95,10 +115,8 @@ fn follow_frame_records(regs: &UserRegs, frames: &mut [u64], length: usize) -> u
     let known = callers.get(..found).unwrap_or_default();
     let last = known.last().copied();
     // In a recursion, the last frame's address turns up before the last frame does.
-    let mut to_pass = known
-        .iter()
-        .filter(|&&address| Some(address) == last)
-        .count();
+    let repeats = known.iter().filter(|&&address| Some(address) == last);
+    let mut to_pass = repeats.fold(0_usize, |count, _| count.wrapping_add(1));
 
     let rcu = rcu::read_lock();
     let mut memory = NoFault::new();
@@ -156,21 +174,7 @@ impl StandIn for DropIn {
         }
         // perf gives no user stack to samples that come after this walk in the same kernel entry.
         self.warmer.flush();
-        let regs = UserRegs::current();
-        let mut walked = self.walk_now(&regs, frames);
-        if walked.missed.is_some() {
-            let process = Process::of(&self.shared, current!());
-            if let Some((process, mut trace)) = process.zip(Trace::new(frames.len()).ok()) {
-                trace.fill(|out| process.walk(Sources::ALL, out));
-                // A table that is out of reach even now costs less as a guess.
-                if !trace.walked.end.needs_sleep() {
-                    let sources = &mut [];
-                    let addresses = &mut *frames;
-                    walked = trace.copy_to(&mut Frames { addresses, sources });
-                }
-            }
-        }
-        self.finish(&regs, frames, &walked)
+        self.walk_patiently(frames)
     }
 
     fn mapped(&self, mapping: &Mapping) {

@@ -5,14 +5,18 @@
 //! They come from the file and never from the mapping, which its process can alter.
 
 use crate::{
-    gate::{self, Gate},
+    gate::{self, Pass},
     sframe::elf::{File, Interrupted},
     sys::{
-        cpu,
+        cpu::{self, SECOND},
         file::{FileKey, MappedFile, ModulePin, Storage},
         mm::Mapping,
     },
 };
+
+/// How long a task waits for another that is building the table before it builds its own, and then
+/// for its turn to do so.
+pub(crate) const PATIENCE: u64 = 2 * SECOND;
 
 /// On whose time a file is read.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,13 +66,20 @@ impl Image {
         }
     }
 
-    /// Returns the gate for building its tables, unless it is out of reach.
-    pub(crate) fn gate(&self) -> Result<&'static Gate, Interrupted> {
-        Ok(if self.is_served()? {
-            &gate::SERVED
-        } else {
-            &gate::LOCAL
-        })
+    /// Fails if this reader may not read it at all.
+    pub(crate) fn check_reach(&self) -> Result<(), Interrupted> {
+        self.is_served().map(drop)
+    }
+
+    /// Waits for a turn to compile it, or with `brief` to read a little of it.
+    pub(crate) fn turn(&self, brief: bool) -> Result<Option<Pass<'static>>, Interrupted> {
+        let gate = match self.is_served()? {
+            true => &gate::SERVED,
+            false if brief => return Ok(None),
+            false => &gate::LOCAL,
+        };
+        let pass = gate.enter(cpu::now().saturating_add(PATIENCE));
+        pass.map(Some).map_err(|_| Interrupted)
     }
 
     /// Runs `parse` on the bytes, and fails if they are out of reach or changed meanwhile.

@@ -111,6 +111,7 @@ pub(crate) fn sample_blocked(recording: &Recording, blocked: &abi::Blocked) -> R
 }
 
 /// Describes the file that a thread has mapped at an address, and registers nothing.
+#[inline(never)]
 pub(crate) fn object(shared: &Shared, tid: i32, address: u64) -> Result<abi::Object> {
     let task = task::find(tid)?;
     let (mapping, image) = Process::of(shared, &task).ok_or(ESRCH)?.find(address);

@@ -4,7 +4,10 @@
 
 use crate::{
     sframe::{abi, stack::End},
-    sys::cpu::{self, PerCpu, SECOND},
+    sys::{
+        cpu::{self, PerCpu, SECOND},
+        task::User,
+    },
 };
 use kernel::{
     new_mutex,
@@ -15,7 +18,7 @@ use kernel::{
     },
 };
 
-/// The most recordings at one time.
+/// The most recordings at one time. One user may have half of them.
 const MAX_RECORDINGS: usize = 64;
 
 /// How long files are warmed after the last request for a stack.
@@ -89,7 +92,7 @@ fn add_up(tallies: &PerCpu<Tally>, sum: &mut abi::Counters) {
 
 #[derive(Default)]
 struct Books {
-    open: KVec<Arc<PerCpu<Tally>>>,
+    open: KVec<(User, Arc<PerCpu<Tally>>)>,
     /// The sum over the recordings that are gone.
     closed: abi::Counters,
 }
@@ -103,6 +106,8 @@ pub(crate) struct Ledger {
     demand_until: Atomic<u64>,
     /// The stacks given to perf and BPF, and the misses among them.
     drop_in: PerCpu<[Count; 2]>,
+    /// The requests that were over a limit.
+    pub(crate) refusals: Count,
     #[pin]
     books: Mutex<Books>,
 }
@@ -114,6 +119,7 @@ impl Ledger {
             recordings: Atomic::new(0),
             demand_until: Atomic::new(0),
             drop_in: PerCpu::new(|| Ok(Default::default()))?,
+            refusals: Count::default(),
             books <- new_mutex!(Books::default()),
         });
         Arc::pin_init(ledger, GFP_KERNEL)
@@ -148,11 +154,12 @@ impl Ledger {
             stacks.add_to(&mut status.drop_in_stacks);
             misses.add_to(&mut status.drop_in_misses);
         }
+        self.refusals.add_to(&mut status.refused_requests);
         let books = self.books.lock();
         status.recordings = books.open.len() as u64;
         status.counters = books.closed;
         let (mut cookies, mut walks) = (0, 0);
-        for tallies in books.open.iter() {
+        for (_, tallies) in books.open.iter() {
             add_up(tallies, &mut status.counters);
             for tally in tallies.iter() {
                 tally.cookies.add_to(&mut cookies);
@@ -174,10 +181,12 @@ impl Account {
     pub(crate) fn open(ledger: Arc<Ledger>) -> Result<Self> {
         let tallies = Arc::new(PerCpu::new(|| Ok(Tally::default()))?, GFP_KERNEL)?;
         let mut books = ledger.books.lock();
-        if books.open.len() >= MAX_RECORDINGS {
+        let user = User::current();
+        let own = books.open.iter().filter(|open| open.0 == user).count();
+        if books.open.len() >= MAX_RECORDINGS || own >= MAX_RECORDINGS / 2 {
             return Err(EMFILE);
         }
-        books.open.push(tallies.clone(), GFP_KERNEL)?;
+        books.open.push((user, tallies.clone()), GFP_KERNEL)?;
         ledger.recordings.store(books.open.len(), Relaxed);
         drop(books);
         Ok(Self { ledger, tallies })
@@ -200,7 +209,9 @@ impl Drop for Account {
     /// Context: task, may sleep.
     fn drop(&mut self) {
         let mut books = self.ledger.books.lock();
-        books.open.retain(|open| !Arc::ptr_eq(open, &self.tallies));
+        books
+            .open
+            .retain(|open| !Arc::ptr_eq(&open.1, &self.tallies));
         self.ledger.recordings.store(books.open.len(), Relaxed);
         add_up(&self.tallies, &mut books.closed);
     }

@@ -11,6 +11,7 @@ fn flags() -> Flags {
 }
 
 /// Returns `length` zeros.
+#[inline(never)]
 pub(crate) fn zeros<T: Clone + Default>(length: usize) -> Result<KVVec<T>> {
     Ok(KVVec::from_elem(T::default(), length, flags())?)
 }
@@ -22,7 +23,10 @@ impl Allocator for Kvmalloc {
     type Buffer<T: Copy> = KVVec<T>;
 }
 
+/// The kernel's `Vec` has checks that could panic. Out of line they are told from the library's code,
+/// which has none.
 impl<T: Copy> Buffer<T> for KVVec<T> {
+    #[inline(never)]
     fn try_reserve(&mut self, additional: usize) -> Result<(), OutOfMemory> {
         let wanted = self.len().checked_add(additional).ok_or(OutOfMemory)?;
         if wanted > self.capacity() {
@@ -36,16 +40,18 @@ impl<T: Copy> Buffer<T> for KVVec<T> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(never)]
     fn try_push(&mut self, value: T) -> Result<(), OutOfMemory> {
         self.push(value, flags()).map_err(|_| OutOfMemory)
     }
 
+    #[inline(never)]
     fn try_resize(&mut self, len: usize, value: T) -> Result<(), OutOfMemory> {
         self.try_reserve(len.saturating_sub(self.len()))?;
         self.resize(len, value, flags()).map_err(|_| OutOfMemory)
     }
 
+    #[inline(never)]
     fn truncate(&mut self, len: usize) {
         Self::truncate(self, len);
     }

@@ -4,7 +4,7 @@
 
 use crate::{
     gate::Gate,
-    image::Image,
+    image::{Image, PATIENCE},
     memory::Kvmalloc,
     sframe::{
         elf::{Interrupted, Layout},
@@ -13,21 +13,13 @@ use crate::{
         Error,
     },
     stretch::Stretch,
-    sys::{
-        cpu::{self, SECOND},
-        file::FileKey,
-        mm::Mapping,
-    },
+    sys::{cpu, file::FileKey, mm::Mapping, task::User},
     ARCH,
 };
 use kernel::sync::{
     atomic::{Atomic, Relaxed},
     SetOnce,
 };
-
-/// How long a task waits for another that is building the table before it builds its own, and then
-/// for its turn to do so.
-const PATIENCE: u64 = 2 * SECOND;
 
 /// Turns a file's own fault into `None`, which is remembered. A shortage or an I/O error is not, or
 /// one process could spoil the file for all.
@@ -40,6 +32,7 @@ fn lasting<T>(result: Result<T, Error>) -> Result<Option<T>, Interrupted> {
 
 /// Reads the headers, and gives `None` if it is no ELF file of ours. Context: task, may sleep.
 pub(crate) fn read_layout(image: &mut Image) -> Result<Option<Layout>, Interrupted> {
+    let _turn = image.turn(true)?;
     Ok(lasting(image.parse(Layout::read)?)?.filter(|layout| layout.arch() == ARCH))
 }
 
@@ -62,6 +55,8 @@ pub(crate) struct Object {
     pub(crate) key: FileKey,
     /// What brought it into the cache, as in `abi::Object::registered`.
     pub(crate) origin: u32,
+    /// Whose task did that.
+    pub(crate) user: User,
     pub(crate) churn: Churn,
     pub(crate) layout: Option<Layout>,
     /// One for each choice of `.sframe` and `.eh_frame`. `None` inside is a refusal.
@@ -72,15 +67,16 @@ pub(crate) struct Object {
 }
 
 impl Object {
-    /// Context: any.
+    /// Context: task.
     pub(crate) fn new(key: FileKey, origin: u32, churn: Churn, layout: Option<Layout>) -> Self {
         Self {
             key,
             origin,
+            user: User::current(),
             churn,
             layout,
             tables: Default::default(),
-            building: Gate::new(1),
+            building: Gate::new(1, 1),
             used: Atomic::new(1),
         }
     }
@@ -130,15 +126,14 @@ impl Object {
         if self.is_ready(sources) {
             return Ok(None);
         }
-        let gate = image.gate()?;
+        image.check_reach()?;
         // All threads of a process tend to miss at once, and one build will do. But the builder
         // may be starved or stuck, which must not hold up the others.
-        let deadline = || cpu::now().saturating_add(PATIENCE);
-        let _builder = self.building.enter(deadline());
+        let _builder = self.building.enter(cpu::now().saturating_add(PATIENCE));
         if self.is_ready(sources) {
             return Ok(None);
         }
-        let _turn = gate.enter(deadline()).map_err(|_| Interrupted)?;
+        let _turn = image.turn(false)?;
         let built = image.parse(|image| Table::build(image, layout, sources | Sources::FP));
         let table = lasting(built?)?;
         let stats = table.as_ref().map(Table::stats);

@@ -94,6 +94,7 @@ impl Session {
         }
     }
 
+    #[inline(never)]
     fn status(&self) -> abi::Status {
         let mut status = abi::Status::default();
         let shared = &self.services.shared;
@@ -127,6 +128,7 @@ impl Session {
     }
 
     /// Serves the requests that need `CAP_PERFMON`.
+    #[inline(never)]
     fn monitor(&self, request: u32, argument: UserPtr) -> Result {
         task::require_perfmon()?;
         match request {
@@ -170,13 +172,17 @@ impl OpenFile for Session {
     }
 
     fn ioctl(&self, request: u32, argument: UserPtr) -> Result<isize> {
-        match request {
+        let jit = &self.services.jit;
+        let result = match request {
             abi::GET_VERSION => return Ok(abi::VERSION as isize),
-            abi::REGISTER_CODE => self.services.jit.register(&copy_in(argument)?)?,
-            abi::UNREGISTER_CODE => self.services.jit.unregister(&copy_in(argument)?)?,
-            _ => self.monitor(request, argument)?,
+            abi::REGISTER_CODE => jit.register(&copy_in(argument)?),
+            abi::UNREGISTER_CODE => jit.unregister(&copy_in(argument)?),
+            _ => self.monitor(request, argument),
+        };
+        if result.is_err_and(|error| [EMFILE, E2BIG, ENOSPC, EDQUOT].contains(&error)) {
+            self.services.shared.ledger.refusals.add(1);
         }
-        Ok(0)
+        result.map(|()| 0)
     }
 
     fn read(&self, out: &mut UserSliceWriter) -> Result<usize> {

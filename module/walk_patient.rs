@@ -118,6 +118,7 @@ impl<'a> Process<'a> {
     }
 
     /// Walks the stack. That of another task is right only if the task stays in the kernel.
+    #[inline(never)]
     pub(crate) fn walk(&self, sources: Sources, out: &mut Frames<'_>) -> Walked {
         let Ok(mut stack) = self.memory() else {
             return Walked::empty(End::NotResident);

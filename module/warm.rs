@@ -9,6 +9,7 @@ use crate::{
     object::Object,
     sframe::{abi, stack::Sources},
     sys::{
+        cpu::{self, SECOND},
         mm::Mapping,
         task::{self, Phase, UserRegs},
         work::{Pool, Work, Worker},
@@ -16,9 +17,16 @@ use crate::{
     walk_patient::{Process, Trace},
     Shared,
 };
-use kernel::{prelude::*, sync::rcu};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        rcu,
+    },
+};
 
 const SLOT_BITS: u32 = 12;
+const THREAD_MARKS: usize = 1024;
 
 /// Queues task work on the task that has the files mapped. A work's data are the origin, as in
 /// `abi::Object::registered`, and up to two addresses. Without a slot, a later walk sees to them.
@@ -27,7 +35,7 @@ pub(crate) struct Warmer(Pool<Registrar>);
 impl Warmer {
     /// Context: task, may sleep.
     pub(crate) fn new(shared: Shared) -> Result<Self> {
-        Pool::new(SLOT_BITS, Registrar(shared)).map(Self)
+        Pool::new(SLOT_BITS, Registrar::new(shared)?).map(Self)
     }
 
     /// Costs two lookups if both files are known. Context: task.
@@ -47,7 +55,7 @@ impl Warmer {
     /// Context: task.
     pub(crate) fn after_mmap(&self, mapping: &Mapping) {
         let registrar = self.0.worker();
-        if registrar.0.ledger.is_in_demand()
+        if registrar.shared.ledger.is_in_demand()
             && task::current_phase() == Phase::Running
             && !registrar.knows(mapping)
         {
@@ -58,7 +66,10 @@ impl Warmer {
     /// Context: any.
     pub(crate) fn after_miss(&self, address: u64) {
         let origin = abi::Object::WALK.into();
-        self.0.request(|| Some([origin, address, 0]));
+        let (tried, mark) = self.0.worker().tried(address);
+        if tried.is_some_and(|tried| tried.load(Relaxed) != mark) {
+            self.0.request(|| Some([origin, address, 0]));
+        }
     }
 
     /// Does now what is queued for the current task. Context: task work, may sleep.
@@ -73,28 +84,55 @@ impl Warmer {
     }
 }
 
-struct Registrar(Shared);
+struct Registrar {
+    shared: Shared,
+    /// By thread, a mark for the last miss that was seen to. If that recurs within the second, the
+    /// work was in vain; and under an event on the way to user mode, more of it would never end.
+    tried: KVVec<Atomic<u64>>,
+}
 
 impl Registrar {
+    /// Context: task, may sleep.
+    fn new(shared: Shared) -> Result<Self> {
+        let mut tried = KVVec::with_capacity(THREAD_MARKS, GFP_KERNEL)?;
+        for _ in 0..THREAD_MARKS {
+            tried.push(Atomic::new(0), GFP_KERNEL)?;
+        }
+        Ok(Self { shared, tried })
+    }
+
+    /// Returns the current thread's place in `tried`, and the mark for a miss now. Context: any.
+    fn tried(&self, address: u64) -> (Option<&Atomic<u64>>, u64) {
+        let thread = current!().pid() as u64;
+        let when = (cpu::now() / SECOND) << 22 ^ thread;
+        let mark = address ^ when.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        (self.tried.get(thread as usize % THREAD_MARKS), mark)
+    }
+
     /// Tells whether to build a file's table before any walk needs it. Context: any.
     fn lacks_table(&self, object: &Object) -> bool {
         let sframe = || object.layout.as_ref()?.sframe_address();
-        !object.is_ready(Sources::ALL) && (sframe().is_some() || self.0.ledger.is_in_demand())
+        !object.is_ready(Sources::ALL) && (sframe().is_some() || self.shared.ledger.is_in_demand())
     }
 
     /// Tells whether there is nothing to do for a mapping's file. Context: any.
     fn knows(&self, mapping: &Mapping) -> bool {
         let rcu = rcu::read_lock();
-        let object = mapping.key().and_then(|key| self.0.cache.peek(key, &rcu));
+        let object = mapping
+            .key()
+            .and_then(|key| self.shared.cache.peek(key, &rcu));
         object.is_some_and(|object| !self.lacks_table(object))
     }
 
     /// Context: task, may sleep.
     fn register(&self, process: &Process<'_>, address: u64, origin: u32) -> Option<()> {
         let mut image = process.find(address).1?;
-        let object = self.0.cache.register(&mut image, origin).ok()?;
+        let object = self.shared.cache.register(&mut image, origin).ok()?;
         if self.lacks_table(&object) {
-            self.0.cache.build(&object, &mut image, Sources::ALL).ok()?;
+            self.shared
+                .cache
+                .build(&object, &mut image, Sources::ALL)
+                .ok()?;
         }
         Some(())
     }
@@ -102,7 +140,7 @@ impl Registrar {
 
 impl Worker for Registrar {
     fn run(&self, work: &Work) {
-        let Some(process) = Process::of(&self.0, current!()) else {
+        let Some(process) = Process::of(&self.shared, current!()) else {
             return;
         };
         let [origin, addresses @ ..] = work.data();
@@ -114,6 +152,9 @@ impl Worker for Registrar {
         if origin == abi::Object::WALK.into() {
             if let Ok(mut trace) = Trace::new(abi::DEFAULT_DEPTH as usize) {
                 trace.fill(|out| process.walk(Sources::ALL, out));
+            }
+            if let (Some(tried), mark) = self.tried(addresses[0]) {
+                tried.store(mark, Relaxed);
             }
         }
     }

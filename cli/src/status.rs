@@ -64,6 +64,8 @@ fn module_json(status: &Status) -> Value {
         "builds": status.builds,
         "evictions": status.evictions,
         "refused_files": status.refused_files,
+        "failed_builds": status.failed_builds,
+        "refused_requests": status.refused_requests,
         "damaged_functions": status.damaged_functions,
         "overruled_functions": status.overruled_functions,
         "recordings": status.recordings,
@@ -104,6 +106,7 @@ fn print_module(out: &mut impl Write, status: &Status) -> io::Result<()> {
         &[
             (status.tables, "cached"),
             (status.builds, "built"),
+            (status.failed_builds, "failed"),
             (status.rows, "rows"),
         ],
     )?;
@@ -122,6 +125,7 @@ fn print_module(out: &mut impl Write, status: &Status) -> io::Result<()> {
             (status.pending, "walks pending"),
         ],
     )?;
+    line("requests", &[(status.refused_requests, "over a limit")])?;
     line(
         "samples",
         &[

@@ -2,6 +2,7 @@
 
 //! What each user's registered code may cost.
 
+use crate::sys::task::User;
 use kernel::{
     new_mutex,
     prelude::*,
@@ -9,7 +10,6 @@ use kernel::{
         atomic::{Atomic, Relaxed},
         Arc, Mutex,
     },
-    task::Kuid,
 };
 
 /// The bytes that one user may hold.
@@ -18,7 +18,7 @@ const USER_LIMIT: usize = 64 << 20;
 const TOTAL_LIMIT: usize = 1 << 30;
 
 struct Quota {
-    user: Kuid,
+    user: User,
     bytes: Atomic<usize>,
 }
 
@@ -61,7 +61,7 @@ impl Quotas {
 
     /// Context: task, may sleep.
     fn try_charge(&self, bytes: usize) -> Result<Charge> {
-        let user = current!().uid();
+        let user = User::current();
         let mut users = self.users.lock();
         users.retain(|quota| quota.bytes.load(Relaxed) != 0);
         let held = users.iter().map(|quota| quota.bytes.load(Relaxed));

@@ -77,9 +77,15 @@ pub(crate) struct Space {
 impl Space {
     /// Returns the last registration before an address, and those that end after it.
     fn split(&self, address: u64) -> (Option<&Arc<Registration>>, &[Arc<Registration>]) {
-        let index = self
-            .registrations
-            .partition_point(|r| r.text().end <= address);
+        // `partition_point` has overflow checks, and this path is to have no way to panic.
+        let (mut index, mut end) = (0, self.registrations.len());
+        while index < end {
+            let middle = index.wrapping_add(end) >> 1;
+            match self.registrations.get(middle) {
+                Some(at) if at.text().end <= address => index = middle.wrapping_add(1),
+                _ => end = middle,
+            }
+        }
         let (before, after) = self
             .registrations
             .split_at_checked(index)

@@ -120,7 +120,7 @@ impl<T: Send + Sync> RcuSets<T> {
     }
 
     /// Context: any.
-    pub(crate) fn values<'a>(&'a self, rcu: &'a Guard) -> impl Iterator<Item = &'a Arc<T>> {
+    pub(crate) fn values<'a>(&'a self, rcu: &'a Guard) -> impl Iterator<Item = &'a Arc<T>> + Clone {
         self.slots.iter().filter_map(|slot| slot.get(rcu))
     }
 }

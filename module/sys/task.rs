@@ -46,6 +46,18 @@ pub(crate) fn current_phase() -> Phase {
     unsafe { sf_task_phase(Task::current_raw().cast()) }
 }
 
+/// Whom a use of the module's shared resources counts against: a real user ID, which is never all
+/// ones.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct User(pub(crate) u32);
+
+impl User {
+    /// Context: task.
+    pub(crate) fn current() -> Self {
+        Self(current!().uid().into_raw().val)
+    }
+}
+
 /// A task's registers in user mode. It is `struct sf_user_regs`.
 #[repr(C)]
 pub(crate) struct UserRegs {

@@ -185,6 +185,11 @@ plain! {
         pub drop_in_stacks: u64,
         /// Those of them that missed a table or a page, or met a changing address space.
         pub drop_in_misses: u64,
+        /// Times that a file got no table for now: it changed too often, too many were being built,
+        /// or memory or a read failed.
+        pub failed_builds: u64,
+        /// Recordings, events, probes and [`Code`] that were over a limit.
+        pub refused_requests: u64,
         /// The sum over all recordings since the module was loaded.
         pub counters: Counters,
     }

@@ -69,7 +69,7 @@ fn facts() -> Vec<Fact> {
         layout!(Counters: samples lost deferred walks throttled ends),
         layout!(Status: files tables rows bytes byte_limit builds evictions refused_files
             damaged_functions overruled_functions recordings pending code_ranges drop_in
-            drop_in_stacks drop_in_misses counters),
+            drop_in_stacks drop_in_misses failed_builds refused_requests counters),
         layout!(Object: tid registered address load_bias sframe rows bytes sframe_functions
             eh_frame_functions damaged_functions overruled_functions),
     ]
