@@ -3,12 +3,13 @@
 //! Asking `/dev/sframe` directly, where a command for each question would be too slow.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::os::fd::AsRawFd;
 
 use anyhow::{Context, Result};
 use sframe_unwind::abi;
 use sframe_unwind::stack::{End, Source, Sources};
+use zerocopy::{FromBytes, IntoBytes};
 
 const DEPTH: usize = 256;
 
@@ -34,6 +35,32 @@ impl Device {
         Ok(Device(file))
     }
 
+    /// Makes a request. Any address in `argument` must be the caller's to have written.
+    pub fn request<T: FromBytes + IntoBytes>(
+        &self,
+        request: u32,
+        argument: &mut T,
+    ) -> io::Result<()> {
+        assert!((request >> 16 & 0x3fff) as usize <= size_of::<T>());
+        // SAFETY: The module touches as many bytes as the request says, and any bytes are a `T`.
+        match unsafe { libc::ioctl(self.0.as_raw_fd(), request.into(), &raw mut *argument) } {
+            ..0 => Err(io::Error::last_os_error()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Reads records.
+    pub fn read(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        (&self.0).read(buffer)
+    }
+
+    /// Returns the state of the module.
+    pub fn status(&self) -> Result<abi::Status> {
+        let mut status = abi::Status::default();
+        self.request(abi::GET_STATUS, &mut status)?;
+        Ok(status)
+    }
+
     /// Returns the stack of a thread, now.
     pub fn stack(&self, tid: i32, allowed: Sources) -> Result<Stack> {
         let mut addresses = [0_u64; DEPTH];
@@ -46,11 +73,8 @@ impl Device {
             addresses: addresses.as_mut_ptr() as u64,
             frame_sources: sources.as_mut_ptr() as u64,
         };
-        // SAFETY: `GET_STACK` writes to `request`, and at most `depth` elements to each of the two
-        // arrays. All three are that large, and nothing else refers to them during the call.
-        if unsafe { libc::ioctl(self.0.as_raw_fd(), abi::GET_STACK.into(), &raw mut request) } < 0 {
-            return Err(io::Error::last_os_error()).context(format!("no stack for thread {tid}"));
-        }
+        self.request(abi::GET_STACK, &mut request)
+            .with_context(|| format!("no stack for thread {tid}"))?;
         let depth = request.depth as usize;
         let sources = sources[..depth].iter().map(|&byte| Source::from_u8(byte));
         let end = u8::try_from(request.end).ok().and_then(End::from_u8);

@@ -22,6 +22,8 @@ pub struct Section {
     pub address: u64,
     /// In the file.
     pub offset: usize,
+    /// Its bytes.
+    pub size: usize,
 }
 
 impl Elf {
@@ -59,10 +61,11 @@ impl Elf {
         let section = file
             .section_by_name(name)
             .with_context(|| format!("no section {name}"))?;
-        let (offset, _) = section.file_range().context("the section has no bytes")?;
+        let (offset, size) = section.file_range().context("the section has no bytes")?;
         Ok(Section {
             address: section.address(),
             offset: offset.try_into()?,
+            size: size.try_into()?,
         })
     }
 

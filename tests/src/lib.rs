@@ -22,6 +22,7 @@ pub mod ktap;
 pub mod module;
 pub mod process;
 pub mod profile;
+pub mod recorder;
 pub mod stock;
 
 pub use ktap::{full, skip};
