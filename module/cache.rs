@@ -111,7 +111,7 @@ impl Cache {
             .set(key.inode)
             .iter()
             .filter_map(|slot| slot.get(rcu));
-        objects.find(|object| object.key == *key)
+        objects.find(|object| object.matches(key))
     }
 
     /// Context: task.
@@ -129,7 +129,7 @@ impl Cache {
             Some(object) => Ok(object),
             None => {
                 let layout = self.counted(read_layout(image))?;
-                self.counted(self.enter(*image.key(), origin, layout))
+                self.counted(self.enter(image, origin, layout))
             }
         }
     }
@@ -143,10 +143,11 @@ impl Cache {
     #[inline(never)]
     fn enter(
         &self,
-        key: FileKey,
+        image: &Image,
         origin: u32,
         layout: Option<Layout>,
     ) -> Result<Arc<Object>, Interrupted> {
+        let key = *image.key();
         let mut writer = self.writer.lock();
         if let Some(object) = self.get(&key) {
             return Ok(object);
@@ -155,7 +156,7 @@ impl Cache {
         if layout.is_some() && churn.changes > MAX_CHANGES {
             return Err(Interrupted);
         }
-        let object = Object::new(key, origin, churn, layout);
+        let object = Object::new(image, origin, churn, layout);
         let object = Arc::new(object, GFP_KERNEL).map_err(|_| Interrupted)?;
         let replaces = slot.get(&rcu::read_lock()).is_some();
         slot.set(object.clone()).map_err(|_| Interrupted)?;

@@ -16,6 +16,8 @@ use kernel::{
 pub(crate) static LOCAL: Gate = Gate::new(6, 3);
 /// For files whose reads may never end.
 pub(crate) static SERVED: Gate = Gate::new(MAX_PLACES, 2);
+/// For a walk that may wait while it holds a large table, which eviction then cannot free.
+pub(crate) static HOLDERS: Gate = Gate::new(MAX_PLACES, 4);
 /// For registered code.
 pub(crate) static JIT: Gate = Gate::new(4, 2);
 

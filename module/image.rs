@@ -11,6 +11,7 @@ use crate::{
         cpu::{self, SECOND},
         file::{FileKey, MappedFile, ModulePin, Storage},
         mm::Mapping,
+        task::User,
     },
 };
 
@@ -54,6 +55,16 @@ impl Image {
         &self.key
     }
 
+    /// Returns whom its tables count against. A server can claim any owner.
+    pub(crate) fn user(&self) -> User {
+        match &self.bytes {
+            Bytes::File(file) if !file.is_roots() || file.storage() != Storage::Local => {
+                User::current()
+            }
+            _ => User::ROOT,
+        }
+    }
+
     /// Tells whether a server must answer its reads, and fails if this reader may not ask that one.
     fn is_served(&self) -> Result<bool, Interrupted> {
         let Bytes::File(file) = &self.bytes else {
@@ -94,7 +105,7 @@ impl Image {
         }
         let result = parse(self);
         match &self.bytes {
-            Bytes::File(file) if file.key() != self.key => Err(Interrupted),
+            Bytes::File(file) if !file.key().looks_unwritten(&self.key) => Err(Interrupted),
             _ => Ok(result),
         }
     }

@@ -13,13 +13,23 @@ use crate::{
         Error,
     },
     stretch::Stretch,
-    sys::{cpu, file::FileKey, mm::Mapping, task::User},
+    sys::{
+        cpu::{self, SECOND},
+        file::FileKey,
+        mm::Mapping,
+        task::User,
+    },
     ARCH,
 };
 use kernel::sync::{
     atomic::{Atomic, Relaxed},
     SetOnce,
 };
+
+/// After so many changes in a short time, a file is not read again for its ctime alone, which a
+/// stranger may be moving. For that long, a rewrite goes unseen if it keeps the size and the mtime.
+const RESTLESS: u32 = 4;
+const CTIME_TRUST: u64 = 10 * SECOND;
 
 /// Turns a file's own fault into `None`, which is remembered. A shortage or an I/O error is not, or
 /// one process could spoil the file for all.
@@ -55,8 +65,10 @@ pub(crate) struct Object {
     pub(crate) key: FileKey,
     /// What brought it into the cache, as in `abi::Object::registered`.
     pub(crate) origin: u32,
-    /// Whose task did that.
+    /// Whom it counts against.
     pub(crate) user: User,
+    /// Until when a new ctime alone does not make it stale.
+    trusted_until: u64,
     pub(crate) churn: Churn,
     pub(crate) layout: Option<Layout>,
     /// One for each choice of `.sframe` and `.eh_frame`. `None` inside is a refusal.
@@ -68,17 +80,27 @@ pub(crate) struct Object {
 
 impl Object {
     /// Context: task.
-    pub(crate) fn new(key: FileKey, origin: u32, churn: Churn, layout: Option<Layout>) -> Self {
+    pub(crate) fn new(image: &Image, origin: u32, churn: Churn, layout: Option<Layout>) -> Self {
         Self {
-            key,
+            key: *image.key(),
             origin,
-            user: User::current(),
+            user: image.user(),
+            trusted_until: match churn.changes {
+                ..RESTLESS => 0,
+                _ => cpu::now().saturating_add(CTIME_TRUST),
+            },
             churn,
             layout,
             tables: Default::default(),
             building: Gate::new(1, 1),
             used: Atomic::new(1),
         }
+    }
+
+    /// Tells whether it stands for the file that has `key` now. Context: any.
+    #[inline]
+    pub(crate) fn matches(&self, key: &FileKey) -> bool {
+        self.key.looks_unwritten(key) && (self.key == *key || cpu::now() < self.trusted_until)
     }
 
     /// Context: any.

@@ -5,7 +5,8 @@
 //! Context of all: task, may sleep.
 
 use crate::{
-    image::{Image, Reader},
+    gate::{self, Pass},
+    image::{Image, Reader, PATIENCE},
     jit::Space,
     memory::zeros,
     object::Object,
@@ -15,6 +16,7 @@ use crate::{
         walk::{walk, Code, CodeMap, Memory},
     },
     sys::{
+        cpu,
         mm::{AddressSpace, Mapping},
         task::{self, UserRegs},
     },
@@ -22,6 +24,9 @@ use crate::{
     Shared,
 };
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc, task::Task};
+
+/// Any number of walks may hold smaller ones. That of libc is less than half of this.
+const LARGE_TABLE: u64 = 256 << 10;
 
 /// A stack in memory of its own.
 pub(crate) struct Trace {
@@ -154,6 +159,7 @@ impl<'a> Process<'a> {
             sources,
             registered: self.shared.spaces.get(self.space.id()),
             object: None,
+            pass: None,
         }
     }
 }
@@ -212,16 +218,25 @@ struct Map<'a> {
     registered: Option<Arc<Space>>,
     /// Keeps the table that the walker is in.
     object: Option<Arc<Object>>,
+    pass: Option<Pass<'static>>,
 }
 
 impl CodeMap for Map<'_> {
     fn find(&mut self, address: u64) -> Result<Code<'_>, End> {
         let cache = &self.process.shared.cache;
+        (self.object, self.pass) = (None, None);
         let (mapping, image) = self.process.find(address);
         let of_file = || {
             let mut image = image?;
             let object = cache.register(&mut image, abi::Object::WALK).ok()?;
             cache.build(&object, &mut image, self.sources).ok()?;
+            if object.bytes() > LARGE_TABLE {
+                self.pass = Some(
+                    gate::HOLDERS
+                        .enter(cpu::now().saturating_add(PATIENCE))
+                        .ok()?,
+                );
+            }
             self.object.insert(object).stretch(&mapping, self.sources)
         };
         classify(address, &mapping, self.registered.as_deref(), of_file, drop)

@@ -8,6 +8,7 @@ use kernel::{fs::File, prelude::*, sync::aref::ARef};
 unsafe extern "C" {
     fn sf_file_key(file: *mut c_void, key: &mut FileKey);
     fn sf_file_storage(file: *mut c_void) -> Storage;
+    fn sf_file_is_roots(file: *mut c_void) -> bool;
     fn sf_file_watch(file: *mut c_void);
     fn sf_file_read(file: *mut c_void, offset: u64, buffer: *mut u8, length: usize) -> isize;
     safe fn sf_module_pin() -> bool;
@@ -25,10 +26,10 @@ pub(crate) struct FileKey {
     pub(crate) inode: u64,
     number: u64,
     pub(crate) size: u64,
-    ctime_sec: i64,
-    ctime_nsec: u32,
+    mtime: u64,
+    ctime: u64,
     generation: u32,
-    device: u64,
+    device: u32,
 }
 
 impl FileKey {
@@ -36,6 +37,12 @@ impl FileKey {
     pub(crate) fn same_file(&self, other: &Self) -> bool {
         let file = |key: &Self| (key.inode, key.number, key.generation, key.device);
         file(self) == file(other)
+    }
+
+    /// Tells whether the two differ at most in their ctime, which any user can move, with
+    /// `chown(path, -1, -1)`. The contents are then most likely the same. Context: any.
+    pub(crate) fn looks_unwritten(&self, other: &Self) -> bool {
+        self.same_file(other) && (self.size, self.mtime) == (other.size, other.mtime)
     }
 }
 
@@ -78,6 +85,12 @@ impl MappedFile {
     pub(crate) fn storage(&self) -> Storage {
         // SAFETY: The reference keeps the file and its inode alive.
         unsafe { sf_file_storage(self.0.as_ptr().cast()) }
+    }
+
+    /// Context: any.
+    pub(crate) fn is_roots(&self) -> bool {
+        // SAFETY: The reference keeps the file and its inode alive.
+        unsafe { sf_file_is_roots(self.0.as_ptr().cast()) }
     }
 
     /// Makes the next change alter the key, even within this tick. Context: task, may sleep.

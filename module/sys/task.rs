@@ -52,6 +52,8 @@ pub(crate) fn current_phase() -> Phase {
 pub(crate) struct User(pub(crate) u32);
 
 impl User {
+    pub(crate) const ROOT: Self = Self(0);
+
     /// Context: task.
     pub(crate) fn current() -> Self {
         Self(current!().uid().into_raw().val)

@@ -10,15 +10,13 @@
 
 void sf_inode_key(struct inode *inode, struct sf_file_key *key)
 {
-	/* The accessor hides I_CTIME_QUERIED, which any stat() sets. */
-	struct timespec64 ctime = inode_get_ctime(inode);
-
 	*key = (struct sf_file_key) {
 		.inode = (unsigned long)inode,
 		.number = inode->i_ino,
 		.size = i_size_read(inode),
-		.ctime_sec = ctime.tv_sec,
-		.ctime_nsec = ctime.tv_nsec,
+		.mtime = inode_get_mtime_sec(inode) << 30 ^ inode_get_mtime_nsec(inode),
+		/* The accessor hides I_CTIME_QUERIED, which any stat() sets. */
+		.ctime = inode_get_ctime_sec(inode) << 30 ^ inode_get_ctime_nsec(inode),
 		.generation = inode->i_generation,
 		.device = inode->i_sb->s_dev,
 	};
@@ -45,7 +43,12 @@ u32 sf_file_storage(struct file *file)
 	return SF_REMOTE;
 }
 
-/* Where timestamps are multigrain, a change after a query gets a ctime of its own. */
+bool sf_file_is_roots(struct file *file)
+{
+	return uid_eq(file_inode(file)->i_uid, GLOBAL_ROOT_UID);
+}
+
+/* Where timestamps are multigrain, a change after a query gets a time of its own. */
 void sf_file_watch(struct file *file)
 {
 	struct kstat stat;

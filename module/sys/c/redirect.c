@@ -112,15 +112,27 @@ static void remove_hooks(size_t count)
 #endif
 }
 
+/* An empty filter means every function, and ftrace leaves one, with no error, if memory is short. */
+static int set_filter(struct ftrace_ops *ops, const char *function)
+{
+	/* The filter's parser writes into the name. */
+	char name[32];
+	int error;
+
+	/* This makes both of its hashes the one empty hash. */
+	ftrace_free_filter(ops);
+	error = ftrace_set_filter(ops, name, strscpy(name, function), 1);
+	if (!error && ops->func_hash->filter_hash == ops->func_hash->notrace_hash)
+		return -ENOMEM;
+	return error;
+}
+
 int sf_redirect_install(struct sf_callback *callback)
 {
 	handler = callback;
 	for (size_t i = 0; i < ARRAY_SIZE(hooks); i++) {
-		char name[32];
-		int error;
+		int error = set_filter(&hooks[i].ops, hooks[i].name);
 
-		/* The filter's parser writes into the name. */
-		error = ftrace_set_filter(&hooks[i].ops, name, strscpy(name, hooks[i].name), 1);
 		if (!error)
 			error = register_ftrace_function(&hooks[i].ops);
 		if (error) {

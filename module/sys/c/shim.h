@@ -68,10 +68,10 @@ struct sf_file_key {
 	u64 inode;
 	u64 number;
 	u64 size;
-	s64 ctime_sec;
-	u32 ctime_nsec;
+	u64 mtime;
+	u64 ctime;
 	u32 generation;
-	u64 device;
+	u32 device;
 };
 
 enum sf_storage { SF_UNREADABLE, SF_LOCAL, SF_REMOTE, SF_FUSE };
@@ -80,6 +80,7 @@ struct inode;
 void sf_inode_key(struct inode *inode, struct sf_file_key *key);
 void sf_file_key(struct file *file, struct sf_file_key *key);
 u32 sf_file_storage(struct file *file);
+bool sf_file_is_roots(struct file *file);
 void sf_file_watch(struct file *file);
 ssize_t sf_file_read(struct file *file, u64 offset, void *buffer, size_t length);
 bool sf_module_pin(void);

@@ -4,13 +4,14 @@
 
 use crate::support::cfi::Fde;
 use crate::support::elf::{Elf, EXECUTE, PT_LOAD, SFRAME, TEXT};
-use crate::support::process::{Process, STACK};
+use crate::support::process::{words, Process, STACK};
 use crate::support::sframe::{encode, Function, Row, Version};
 use crate::support::{section, table, try_table, Fixture, ARCHS};
 use fastrand::Rng;
-use sframe_unwind::arch::Arch::X86_64;
+use sframe_unwind::arch::Arch::{Aarch64, X86_64};
 use sframe_unwind::elf::{File, Interrupted, Layout};
-use sframe_unwind::stack::Sources;
+use sframe_unwind::limits::SCANNED_INSTRUCTIONS;
+use sframe_unwind::stack::{End, Sources};
 use sframe_unwind::storage::{Allocator, Buffer, Heap, OutOfMemory};
 use sframe_unwind::table::Table;
 use sframe_unwind::Error;
@@ -277,4 +278,22 @@ fn a_failure_of_any_allocation_is_transient_and_never_a_partial_table() {
             }
         }
     }
+}
+
+/// A signal interrupted a long leaf without rows, which returns to that same signal's trampoline.
+#[test]
+fn a_circle_of_signal_frames_cannot_repeat_a_long_scan_without_end() {
+    const NOP: u32 = 0xd503_201f;
+    let (trampoline, leaf) = (TEXT + 4, TEXT + 16);
+    let mut code = vec![NOP, 0xd280_1168, 0xd400_0001];
+    code.resize(1000, NOP);
+    code.push(0xd65f_03c0);
+    let mut process = Process::new(&Elf::new(Aarch64, &words(&code)), Sources::ALL);
+    process.depth = 7000;
+    // x30, SP and PC in the signal frame.
+    process.put(312 + 30 * 8, &[trampoline, STACK, leaf]);
+    let stack = process.walk(trampoline);
+    assert_eq!(stack.addresses[..4], [trampoline, leaf, trampoline, leaf]);
+    assert_eq!(stack.end, End::NoRule);
+    assert!(process.memory.reads < 2 * SCANNED_INSTRUCTIONS as usize);
 }

@@ -106,8 +106,8 @@ static void scene_threads(void)
 	pthread_t thread;
 	void *result;
 
-	CHECK(!pthread_create(&thread, NULL, work_once, &thread));
-	CHECK(!pthread_join(thread, &result) && result == &thread);
+	CHECK(!pthread_create(&thread, NULL, work_once, &rounds));
+	CHECK(!pthread_join(thread, &result) && result == &rounds);
 }
 
 static void scene_dlopen(void)

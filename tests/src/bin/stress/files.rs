@@ -3,6 +3,7 @@
 //! Files that are damaged, change, go away, or cannot be read.
 
 use std::fs::{self, File};
+use std::os::unix::fs::{chown, FileExt, MetadataExt};
 use std::thread;
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use sframe_unwind_tests::elf::Elf;
 use sframe_unwind_tests::process::output;
 use sframe_unwind_tests::{full, module, run, sframe, wait_until, workload, Background};
 
+use crate::ioctls::as_user;
 use crate::watch::{
     fresh_library, seconds, status, storm_stacks_are_right, storms, watched, Storm, AS_USER, PLUGIN,
 };
@@ -50,7 +52,7 @@ pub fn library_truncated_while_mapped() -> Result<()> {
         for _ in 0..seconds() * 10 {
             file.set_len(tables as u64 + 8)?;
             thread::sleep(Duration::from_millis(50));
-            std::os::unix::fs::FileExt::write_all_at(&file, &whole.bytes[tables..], tables as u64)?;
+            file.write_all_at(&whole.bytes[tables..], tables as u64)?;
             thread::sleep(Duration::from_millis(50));
         }
         // Truncation has cost it its relocated data, with or without the module.
@@ -113,4 +115,25 @@ pub fn fuse_server_never_answers() -> Result<()> {
     server.write_line("end")?;
     ensure!(server.wait()?.success());
     Ok(())
+}
+
+/// `chown` with no new owner moves the ctime, and needs no right to the file.
+pub fn stranger_touches_a_library() -> Result<()> {
+    let path = fresh_library("touched.so")?;
+    let ctime = || fs::metadata(&path).map(|file| (file.ctime(), file.ctime_nsec()));
+    let profile = watched("", |_| {
+        let storm = Storm::with(&[], "resident", &path)?;
+        let (before, first) = (status()?.failed_builds, ctime()?);
+        as_user(1000, 1000, || {
+            for _ in 0..100 {
+                chown(&path, None, None)?;
+                thread::sleep(Duration::from_millis(10));
+            }
+            Ok(())
+        })?;
+        ensure!(ctime()? != first, "the ctime stands still");
+        ensure!(status()?.failed_builds == before, "the file was refused");
+        storm.finish()
+    })?;
+    storm_stacks_are_right(&profile)
 }

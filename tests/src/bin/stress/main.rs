@@ -30,6 +30,7 @@ fn main() -> ExitCode {
         library_truncated_while_mapped,
         file_system_unmounted_after_use,
         fuse_server_never_answers,
+        stranger_touches_a_library,
         limit_on_sparse_files,
         limit_on_changing_files,
         limit_on_table_memory,
