@@ -74,9 +74,10 @@ fn majority(weights: impl Iterator<Item = (User, u64)> + Clone) -> Option<User> 
     leader.filter(|_| own > rest)
 }
 
-/// Tells whether to drop a file, where `hog` has the majority. Context: any.
-fn is_spare(object: &Object, hog: Option<User>) -> bool {
-    hog.is_none_or(|hog| object.user == hog) && !object.take_used()
+/// Tells whether to drop a file, where `hog` has the majority. Use protects it only in every other
+/// round of a search, since a process can keep all its files in use. Context: any.
+fn is_spare(object: &Object, hog: Option<User>, round: usize) -> bool {
+    hog.is_none_or(|hog| object.user == hog) && (!object.take_used() || round % 2 == 1)
 }
 
 #[pin_data]
@@ -186,13 +187,14 @@ impl Cache {
         let empty = set.iter().find(|slot| slot.get(&rcu).is_none());
         let slot = empty.or_else(|| {
             writer.hand = writer.hand.wrapping_add(1);
-            let mut round = set.iter().cycle().skip(writer.hand % WAYS).take(2 * WAYS);
+            let search = set.iter().cycle().skip(writer.hand % WAYS);
             let hog = majority(
                 set.iter()
                     .filter_map(|slot| Some((slot.get(&rcu)?.user, 1))),
             );
-            let unused = round.find(|slot| slot.get(&rcu).is_some_and(|old| is_spare(old, hog)));
-            unused.or(set.last())
+            (0..2 * WAYS).zip(search).find_map(|(step, slot)| {
+                is_spare(slot.get(&rcu)?, hog, step / WAYS).then_some(slot)
+            })
         })?;
         Some((slot, churn))
     }
@@ -234,7 +236,7 @@ impl Cache {
         let mut hog = (bytes > self.byte_limit)
             .then(|| majority(sizes()))
             .flatten();
-        // Two rounds find all that is spare. If the hog had too little, two more take from anybody.
+        // Two rounds find all of the hog's. If the hog had too little, two more take from anybody.
         for step in 0..4 * SLOTS {
             if bytes <= self.byte_limit {
                 break;
@@ -245,7 +247,7 @@ impl Cache {
                 break;
             };
             if let Some(old) = slot.get(&rcu) {
-                if old.key != keep.key && is_spare(old, hog) {
+                if old.key != keep.key && is_spare(old, hog, step / SLOTS) {
                     bytes = bytes.saturating_sub(old.bytes());
                     slot.clear();
                     count(&mut writer.evictions, 1);

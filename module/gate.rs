@@ -1,12 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0-only
 
-//! Limits on how many files are read and compiled at once.
+//! Limits on how many files are read and compiled at once, and on how many walks may be stuck.
 //!
 //! Any user can start a build, and the library's limits let one take some hundred megabytes for a
 //! moment. Each gate has its own places, so that builds which wait for a file server, or which a
 //! JIT asks for, cannot keep out those of ordinary files. And one user gets only some of them.
 
-use crate::sys::{cpu, task::User};
+use crate::sys::{
+    cpu::{self, SECOND},
+    task::User,
+};
 use kernel::{
     prelude::*,
     sync::atomic::{Atomic, Full, Relaxed, Release},
@@ -18,67 +21,87 @@ pub(crate) static LOCAL: Gate = Gate::new(6, 3);
 pub(crate) static SERVED: Gate = Gate::new(MAX_PLACES, 2);
 /// For a walk that may wait while it holds a large table, which eviction then cannot free.
 pub(crate) static HOLDERS: Gate = Gate::new(MAX_PLACES, 4);
+/// For a walk that waits for an mmap lock, which keeps its recording from being freed.
+pub(crate) static LOCKERS: Gate = Gate::new(MAX_PLACES, 4);
 /// For registered code.
 pub(crate) static JIT: Gate = Gate::new(4, 2);
+
+/// How long a walk waits for a place.
+pub(crate) const PATIENCE: u64 = 2 * SECOND;
 
 const MAX_PLACES: usize = 8;
 /// Stands for no user.
 const NOBODY: u32 = u32::MAX;
 
 pub(crate) struct Gate {
-    /// The user in each place.
-    holders: [Atomic<u32>; MAX_PLACES],
+    all_places: [Place; MAX_PLACES],
     places: usize,
     /// The places that one user may hold.
     share: usize,
-    /// A user who has waited in vain since a place was last given back, and need not wait again.
-    jammed: Atomic<u32>,
+}
+
+struct Place {
+    user: Atomic<u32>,
+    /// When it was taken, or `u64::MAX`.
+    since: Atomic<u64>,
 }
 
 /// A place behind a gate.
-pub(crate) struct Pass<'a> {
-    gate: &'a Gate,
-    place: &'a Atomic<u32>,
-}
+pub(crate) struct Pass<'a>(&'a Place);
 
 impl Gate {
     /// Context: any.
     pub(crate) const fn new(places: usize, share: usize) -> Self {
         Self {
-            holders: [const { Atomic::new(NOBODY) }; MAX_PLACES],
+            all_places: [const {
+                Place {
+                    user: Atomic::new(NOBODY),
+                    since: Atomic::new(u64::MAX),
+                }
+            }; MAX_PLACES],
             places,
             share,
-            jammed: Atomic::new(NOBODY),
         }
     }
 
     /// Context: any.
-    fn try_enter(&self, user: u32) -> Option<Pass<'_>> {
-        let places = self.holders.get(..self.places)?;
-        let mut own = places.iter().filter(|place| place.load(Relaxed) == user);
-        if own.clone().nth(self.share.wrapping_sub(1)).is_some() {
-            return None;
-        }
-        let claim = |place: &&Atomic<u32>| place.cmpxchg(NOBODY, user, Full).is_ok();
-        let place = places.iter().find(claim)?;
-        // Of two that came at once, at least one sees the other now.
-        if own.nth(self.share).is_some() {
-            place.store(NOBODY, Release);
-            return None;
-        }
-        Some(Pass { gate: self, place })
+    fn places(&self) -> impl Iterator<Item = &Place> + Clone {
+        self.all_places.iter().take(self.places)
     }
 
-    /// Waits for a place until `deadline`, or until this task is killed. Context: task, may sleep.
-    pub(crate) fn enter(&self, deadline: u64) -> Result<Pass<'_>> {
-        let user = User::current().0;
+    /// Context: any.
+    fn try_enter(&self, user: u32) -> Option<Pass<'_>> {
+        let own = self.places().filter(|it| it.user.load(Relaxed) == user);
+        if own.clone().count() >= self.share {
+            return None;
+        }
+        let claim = |place: &&Place| place.user.cmpxchg(NOBODY, user, Full).is_ok();
+        let pass = Pass(self.places().find(claim)?);
+        pass.0.since.store(cpu::now(), Relaxed);
+        // Of two that came at once, at least one sees the other now.
+        (own.count() <= self.share).then_some(pass)
+    }
+
+    /// Tells whether the places that keep `user` out were all taken before `time`. Context: any.
+    fn is_jammed(&self, user: u32, time: u64) -> bool {
+        let old = self.places().filter(|it| it.since.load(Relaxed) < time);
+        let own = old.clone().filter(|it| it.user.load(Relaxed) == user);
+        own.count() >= self.share || old.count() >= self.places
+    }
+
+    /// Waits for a place, until this task is killed or `patience` is over. It is over at once if
+    /// those in the way have been there for that long. Context: task, may sleep.
+    pub(crate) fn enter(&self, patience: u64) -> Result<Pass<'_>> {
+        let (user, start) = (User::current().0, cpu::now());
         loop {
-            match self.try_enter(user) {
-                Some(pass) => return Ok(pass),
-                None if self.jammed.load(Relaxed) == user => return Err(EBUSY),
-                None if cpu::now() > deadline => self.jammed.store(user, Relaxed),
-                None => cpu::nap_killable()?,
+            if let Some(pass) = self.try_enter(user) {
+                return Ok(pass);
             }
+            let long_ago = cpu::now().saturating_sub(patience);
+            if start < long_ago || self.is_jammed(user, long_ago) {
+                return Err(EBUSY);
+            }
+            cpu::nap_killable()?;
         }
     }
 }
@@ -86,7 +109,7 @@ impl Gate {
 impl Drop for Pass<'_> {
     /// Context: any.
     fn drop(&mut self) {
-        self.gate.jammed.store(NOBODY, Relaxed);
-        self.place.store(NOBODY, Release);
+        self.0.since.store(u64::MAX, Relaxed);
+        self.0.user.store(NOBODY, Release);
     }
 }

@@ -5,19 +5,15 @@
 //! They come from the file and never from the mapping, which its process can alter.
 
 use crate::{
-    gate::{self, Pass},
+    gate::{self, Pass, PATIENCE},
     sframe::elf::{File, Interrupted},
     sys::{
-        cpu::{self, SECOND},
+        cpu,
         file::{FileKey, MappedFile, ModulePin, Storage},
         mm::Mapping,
         task::User,
     },
 };
-
-/// How long a task waits for another that is building the table before it builds its own, and then
-/// for its turn to do so.
-pub(crate) const PATIENCE: u64 = 2 * SECOND;
 
 /// On whose time a file is read.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -89,8 +85,7 @@ impl Image {
             false if brief => return Ok(None),
             false => &gate::LOCAL,
         };
-        let pass = gate.enter(cpu::now().saturating_add(PATIENCE));
-        pass.map(Some).map_err(|_| Interrupted)
+        gate.enter(PATIENCE).map(Some).map_err(|_| Interrupted)
     }
 
     /// Runs `parse` on the bytes, and fails if they are out of reach or changed meanwhile.

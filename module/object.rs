@@ -3,8 +3,8 @@
 //! What is known of one version of one executable file: its layout and its write-once tables.
 
 use crate::{
-    gate::Gate,
-    image::{Image, PATIENCE},
+    gate::{Gate, PATIENCE},
+    image::Image,
     memory::Kvmalloc,
     sframe::{
         elf::{Interrupted, Layout},
@@ -84,7 +84,8 @@ impl Object {
         Self {
             key: *image.key(),
             origin,
-            user: image.user(),
+            // Root owns any number of files that are no programs, and anybody can map those.
+            user: layout.as_ref().map_or_else(User::current, |_| image.user()),
             trusted_until: match churn.changes {
                 ..RESTLESS => 0,
                 _ => cpu::now().saturating_add(CTIME_TRUST),
@@ -151,7 +152,7 @@ impl Object {
         image.check_reach()?;
         // All threads of a process tend to miss at once, and one build will do. But the builder
         // may be starved or stuck, which must not hold up the others.
-        let _builder = self.building.enter(cpu::now().saturating_add(PATIENCE));
+        let _builder = self.building.enter(PATIENCE);
         if self.is_ready(sources) {
             return Ok(None);
         }

@@ -5,8 +5,8 @@
 //! Context of all: task, may sleep.
 
 use crate::{
-    gate::{self, Pass},
-    image::{Image, Reader, PATIENCE},
+    gate::{self, Pass, PATIENCE},
+    image::{Image, Reader},
     jit::Space,
     memory::zeros,
     object::Object,
@@ -16,7 +16,6 @@ use crate::{
         walk::{walk, Code, CodeMap, Memory},
     },
     sys::{
-        cpu,
         mm::{AddressSpace, Mapping},
         task::{self, UserRegs},
     },
@@ -27,6 +26,11 @@ use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc, task::Task};
 
 /// Any number of walks may hold smaller ones. That of libc is less than half of this.
 const LARGE_TABLE: u64 = 256 << 10;
+
+/// Waits for leave to wait for an mmap lock.
+fn turn_to_lock() -> Result<Pass<'static>> {
+    gate::LOCKERS.enter(PATIENCE)
+}
 
 /// A stack in memory of its own.
 pub(crate) struct Trace {
@@ -117,7 +121,7 @@ impl<'a> Process<'a> {
 
     /// Returns what is mapped at an address.
     pub(crate) fn find(&self, address: u64) -> (Mapping, Option<Image>) {
-        let (mapping, file) = self.space.find(address);
+        let (mapping, file) = self.space.find(address, turn_to_lock);
         let image = Image::new(&mapping, file, self.reader);
         (mapping, image)
     }
@@ -179,9 +183,10 @@ impl<'a> Pages<'a> {
         if self.start != Some(start) {
             self.start = None;
             let page = self.page.first_chunk_mut().ok_or(End::NotResident)?;
-            match self.space.read_page(start, page) {
+            match self.space.read_page(start, page, turn_to_lock) {
                 Ok(()) => self.start = Some(start),
                 Err(error) if error == EFAULT => return Err(End::BadStack),
+                Err(error) if error == EBUSY => return Err(End::Busy),
                 Err(_) => return Err(End::NotResident),
             }
         }
@@ -228,14 +233,12 @@ impl CodeMap for Map<'_> {
         let (mapping, image) = self.process.find(address);
         let of_file = || {
             let mut image = image?;
-            let object = cache.register(&mut image, abi::Object::WALK).ok()?;
+            let mut object = cache.register(&mut image, abi::Object::WALK).ok()?;
             cache.build(&object, &mut image, self.sources).ok()?;
             if object.bytes() > LARGE_TABLE {
-                self.pass = Some(
-                    gate::HOLDERS
-                        .enter(cpu::now().saturating_add(PATIENCE))
-                        .ok()?,
-                );
+                drop(object);
+                self.pass = Some(gate::HOLDERS.enter(PATIENCE).ok()?);
+                object = cache.get(image.key())?;
             }
             self.object.insert(object).stretch(&mapping, self.sources)
         };

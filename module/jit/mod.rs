@@ -62,7 +62,7 @@ fn is_mapped(range: &Range<u64>) -> bool {
     };
     let mut next = range.start;
     while next < range.end {
-        let (mapping, _) = space.find(next);
+        let (mapping, _) = space.find(next, || Ok(()));
         if matches!(mapping.kind(), Kind::Unmapped | Kind::Busy) {
             return false;
         }

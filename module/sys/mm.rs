@@ -16,6 +16,8 @@ use kernel::{
 unsafe extern "C" {
     safe fn sf_mm_current() -> usize;
     fn sf_mm_peek(address: u64, out: *mut Mapping);
+    fn sf_mm_try_lock(mm: *mut c_void) -> bool;
+    fn sf_mm_lock(mm: *mut c_void) -> bool;
     fn sf_mm_find(mm: *mut c_void, address: u64, out: *mut Mapping) -> *mut c_void;
     fn sf_mm_read_page(mm: *mut c_void, address: u64, buffer: *mut u8) -> c_int;
     fn sf_nofault_begin();
@@ -125,24 +127,53 @@ impl AddressSpace {
         MmId(self.0.as_raw() as usize)
     }
 
-    /// Describes an address, and gives the file if it is [`Kind::FileText`].
+    /// Takes the mmap lock. It waits for that only while it holds what `turn` gives.
     ///
     /// Context: task, may sleep.
-    pub(crate) fn find(&self, address: u64) -> (Mapping, Option<MappedFile>) {
-        let mut out = MaybeUninit::uninit();
-        // SAFETY: The mm has users. The function writes every field, and a file that it returns
-        // comes with a reference.
-        unsafe {
-            let file = sf_mm_find(self.0.as_raw().cast(), address, out.as_mut_ptr());
-            let file = NonNull::new(file).map(|file| MappedFile::from_raw(file));
-            (out.assume_init(), file)
-        }
+    fn lock<T>(&self, turn: fn() -> Result<T>) -> bool {
+        let mm = self.0.as_raw().cast();
+        // SAFETY: The mm has users.
+        unsafe { sf_mm_try_lock(mm) || turn().is_ok_and(|_turn| sf_mm_lock(mm)) }
     }
 
-    /// Copies the page at `address`. `EFAULT`: it is no ordinary memory. Other errors: it is not
-    /// resident, and waiting for it might never end. Context: task, may sleep.
-    pub(crate) fn read_page(&self, address: u64, page: &mut [u8; PAGE_SIZE]) -> Result {
-        // SAFETY: The mm has users, and the buffer has the size of a page.
+    /// Describes an address, and gives the file if it is [`Kind::FileText`]. If the map is locked,
+    /// it waits only with leave from `turn`. Context: task, may sleep.
+    pub(crate) fn find<T>(
+        &self,
+        address: u64,
+        turn: fn() -> Result<T>,
+    ) -> (Mapping, Option<MappedFile>) {
+        let mut mapping = Mapping {
+            start: 0,
+            end: 0,
+            offset: 0,
+            key: FileKey::default(),
+            kind: Kind::Busy,
+        };
+        if !self.lock(turn) {
+            return (mapping, None);
+        }
+        // SAFETY: The mm has users, and is locked. A file that is returned comes with a reference.
+        let file = unsafe {
+            let file = sf_mm_find(self.0.as_raw().cast(), address, &mut mapping);
+            NonNull::new(file).map(|file| MappedFile::from_raw(file))
+        };
+        (mapping, file)
+    }
+
+    /// Copies the page at `address`. `EFAULT`: it is no ordinary memory. `EBUSY`: the map is locked,
+    /// and `turn` gave no leave to wait. Other errors: the page is not resident, and waiting for it
+    /// might never end. Context: task, may sleep.
+    pub(crate) fn read_page<T>(
+        &self,
+        address: u64,
+        page: &mut [u8; PAGE_SIZE],
+        turn: fn() -> Result<T>,
+    ) -> Result {
+        if !self.lock(turn) {
+            return Err(EBUSY);
+        }
+        // SAFETY: The mm has users and is locked, and the buffer has the size of a page.
         to_result(unsafe { sf_mm_read_page(self.0.as_raw().cast(), address, page.as_mut_ptr()) })
     }
 }

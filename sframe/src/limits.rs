@@ -11,6 +11,9 @@ pub const ROWS: usize = 8 << 20;
 /// The rows that come of writing out repeating ones. A PLT needs two for each entry.
 pub const REPEATED_ROWS: u64 = 1 << 19;
 
+/// The corrections of rows in code that begins or changes stacks. glibc needs about ten.
+pub const CORRECTIONS: usize = 1 << 16;
+
 /// The bytes of unwind data interpreted, counting again those that functions share.
 pub const WORK: u64 = 2 * SECTION_BYTES;
 

@@ -124,26 +124,28 @@ busy:
 	*out = (struct sf_mapping) { .kind = SF_BUSY };
 }
 
-/* Another thread can hold the lock for ever. Then rmmod is to fail, and not to wait with us. */
-static bool lock(struct mm_struct *mm)
+bool sf_mm_try_lock(struct mm_struct *mm)
 {
-	bool locked = mmap_read_trylock(mm);
+	return mmap_read_trylock(mm);
+}
 
-	if (!locked && sf_module_pin()) {
+/* Another thread can hold the lock for ever. Then rmmod is to fail, and not to wait with us. */
+bool sf_mm_lock(struct mm_struct *mm)
+{
+	bool locked = false;
+
+	if (sf_module_pin()) {
 		locked = !mmap_read_lock_killable(mm);
 		sf_module_unpin();
 	}
 	return locked;
 }
 
+/* Releases the mmap lock, which the caller has taken. */
 struct file *sf_mm_find(struct mm_struct *mm, u64 address, struct sf_mapping *out)
 {
 	struct file *file;
 
-	if (!lock(mm)) {
-		*out = (struct sf_mapping) { .kind = SF_BUSY };
-		return NULL;
-	}
 	file = sf_vma_describe(vma_lookup(mm, address), out);
 	if (file)
 		get_file(file);
@@ -160,14 +162,13 @@ static bool fault_ends(struct vm_area_struct *vma)
 	       (vma->vm_file && sf_file_storage(vma->vm_file) == SF_LOCAL);
 }
 
+/* Releases the mmap lock, which the caller has taken. */
 int sf_mm_read_page(struct mm_struct *mm, u64 address, void *buffer)
 {
 	struct vm_area_struct *vma;
 	struct page *page;
 	long result;
 
-	if (!lock(mm))
-		return -EINTR;
 	address = untagged_addr_remote(mm, address);
 	vma = vma_lookup(mm, address);
 	if (!vma || !(vma->vm_flags & VM_READ) || vma->vm_flags & (VM_IO | VM_PFNMAP))

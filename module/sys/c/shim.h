@@ -107,6 +107,8 @@ struct sf_word {
 struct mm_struct *sf_mm_current(void);
 struct file *sf_vma_describe(struct vm_area_struct *vma, struct sf_mapping *out);
 void sf_mm_peek(u64 address, struct sf_mapping *out);
+bool sf_mm_try_lock(struct mm_struct *mm);
+bool sf_mm_lock(struct mm_struct *mm);
 struct file *sf_mm_find(struct mm_struct *mm, u64 address, struct sf_mapping *out);
 int sf_mm_read_page(struct mm_struct *mm, u64 address, void *buffer);
 void sf_nofault_begin(void);

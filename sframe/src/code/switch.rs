@@ -26,7 +26,7 @@ pub(in super::super) struct Landing {
 pub(in super::super) fn landing(arch: Arch, code: &[u8]) -> Option<Landing> {
     match arch {
         Arch::X86_64 => (0..code.len()).find_map(|at| x86_64_landing(code, at)),
-        Arch::Aarch64 => words(code).find_map(|(at, _)| aarch64_landing(code, at)),
+        Arch::Aarch64 => words(code, 0).find_map(|(at, _)| aarch64_landing(code, at)),
     }
 }
 
@@ -63,19 +63,17 @@ fn x86_64_landing(code: &[u8], call: usize) -> Option<Landing> {
     None
 }
 
-/// The aarch64 instructions of `code`, with their positions.
-fn words(code: &[u8]) -> impl Iterator<Item = (usize, u32)> + Clone + '_ {
+/// The aarch64 instructions of `code` from `start` on, with their positions.
+fn words(code: &[u8], start: usize) -> impl Iterator<Item = (usize, u32)> + Clone + '_ {
     let word = move |at| (at, Reader::at(code, at).u32().unwrap_or(0));
-    (0..code.len() >> 2).map(move |index| word(index << 2))
+    (start >> 2..code.len() >> 2).map(move |index| word(index << 2))
 }
 
 fn aarch64_landing(code: &[u8], call: usize) -> Option<Landing> {
-    let mut rest = words(code).filter(|&(at, _)| at >= call);
+    let mut rest = words(code, call);
     rest.next().filter(|&(_, word)| is_bl(word))?;
-    let (hook, _) = rest.clone().find(|&(_, word)| is_bl(word))?;
-    if hook.wrapping_sub(call) > (BETWEEN_CALLS + 1) << 2 {
-        return None;
-    }
+    let mut near = rest.clone().take(BETWEEN_CALLS + 1);
+    let (hook, _) = near.find(|&(_, word)| is_bl(word))?;
     // `ldr xN, [sp, #n]`, as N and n.
     let mut loads = (rest.clone().take_while(|&(at, _)| at < hook))
         .filter(|(_, word)| word & 0xffc0_03e0 == 0xf940_03e0)
@@ -135,7 +133,7 @@ fn aarch64_swapcontext(code: &[u8]) -> Option<[(Range<usize>, Rule); 3]> {
     const RET: u32 = 0xd65f_03c0;
     const ADD_X2_X0_40: u32 = 0x9100_a002;
     const X1_IN_CONTEXT: i32 = 192;
-    let mut rest = words(code);
+    let mut rest = words(code, 0);
     let (replaced, _) = rest.find(|(_, word)| word & 0x9f00_001f == 0x1000_001e)?;
     let (moved, _) = rest.find(|&(_, word)| word == ADD_X2_X0_40)?;
     let (stub, _) =

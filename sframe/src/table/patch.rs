@@ -6,6 +6,7 @@
 use super::super::arch::Arch;
 use super::super::code;
 use super::super::elf::{File, Role};
+use super::super::limits;
 use super::super::rule::{Rule, Value};
 use super::super::stack::Source;
 use super::super::storage::{Allocator, Buffer};
@@ -69,6 +70,8 @@ impl<A: Allocator, F: File> Compiler<'_, A, F> {
     pub(super) fn correct(&mut self, range: Range<u32>, action: &Action) -> Result<(), Error> {
         if range.is_empty() {
             return Ok(());
+        } else if self.corrections.len() >= limits::CORRECTIONS {
+            return Err(Error::TooManyRows);
         }
         // A change of stacks leaves no callee-saved register where a rule could say.
         let unchanged = Default::default();

@@ -46,7 +46,7 @@ impl<A: Allocator, F: File> Compiler<'_, A, F> {
         for row in &mut function.rows() {
             let row = row?;
             let [from, to] = [row.start, row.end].map(|at| at.wrapping_sub(self.base) as u32);
-            let Cfa::Register { register, .. } = row.rule.cfa else {
+            let (Cfa::Register { register, .. }, true) = (row.rule.cfa, from < place.end) else {
                 return Ok(());
             };
             let has_frame = match arch {

@@ -297,3 +297,23 @@ fn a_circle_of_signal_frames_cannot_repeat_a_long_scan_without_end() {
     assert_eq!(stack.end, End::NoRule);
     assert!(process.memory.reads < 2 * SCANNED_INSTRUCTIONS as usize);
 }
+
+/// Each row of these look-alikes of libgcc's `_Unwind_Resume` would be corrected.
+#[test]
+fn corrections_are_limited() {
+    const SIZE: usize = 2048;
+    let call = [0xe8, 0, 0, 0, 0];
+    let loads = [0x48, 0x8b, 0xbd, 0, 1, 0, 0, 0x48, 0x8b, 0xb5, 8, 1, 0, 0];
+    let mut code = [&call[..], &loads, &call].concat();
+    code.resize(SIZE, 0x90);
+    // rax is saved, and the CFA is rcx plus 8 and 16 in turn.
+    let rows = [0x41, 0x0e, 16, 0x41, 0x0e, 8].repeat(1000);
+    let instructions = [&[0x80, 2, 0x0c, 2, 8], &rows[..]].concat();
+    let build = |functions: usize| {
+        let fde = |index| Fde::new(TEXT + (index * SIZE) as u64, SIZE as u32, &instructions);
+        let fdes: Vec<_> = (0..functions).map(fde).collect();
+        let elf = Elf::new(X86_64, &code.repeat(functions)).eh_frame(&fdes);
+        try_table(&elf.bytes(), Sources::ALL).map(drop)
+    };
+    assert_eq!((build(30), build(40)), (Ok(()), Err(Error::TooManyRows)));
+}
