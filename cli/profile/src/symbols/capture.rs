@@ -8,10 +8,11 @@ use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::elf::{open_regular, Elf, Facts};
+use super::elf::{Elf, Facts};
 use super::object::Origin;
+use super::open::{self, Silent};
 use super::perf_map::PerfMap;
 use super::table::Table;
 use crate::escape::hex;
@@ -49,6 +50,8 @@ pub(crate) struct Capture {
     parents: FxHashMap<usize, (u32, u32)>,
     /// For files known by their inode that were overwritten, how often that has happened.
     revisions: FxHashMap<Origin, u32>,
+    /// Files whose file system gave no answer, and is not asked again.
+    silent: FxHashSet<Origin>,
     bytes: usize,
     descriptors: usize,
 }
@@ -116,10 +119,11 @@ impl Capture {
 
     /// Returns the files that may be the mapped one. Those with the wrong inode are left out.
     fn candidates<'a>(
-        &'a self,
+        &'a mut self,
         mapping: &'a Mapping,
         path: &'a Path,
     ) -> impl Iterator<Item = File> + 'a {
+        let (parents, silent) = (&self.parents, &mut self.silent);
         let (pid, start) = (mapping.pid, mapping.start);
         let end = start.saturating_add(mapping.size);
         let direct = [
@@ -128,7 +132,7 @@ impl Capture {
         ];
         // A process that has already exited most likely had the root of its parent.
         let family = std::iter::successors(Some(pid), |&pid| {
-            let &(child, parent) = self.parents.get(&(pid as usize % FORKS))?;
+            let &(child, parent) = parents.get(&(pid as usize % FORKS))?;
             (child == pid).then_some(parent)
         });
         let relative = path.strip_prefix("/").unwrap_or(path);
@@ -141,7 +145,16 @@ impl Capture {
             .chain(rooted)
             .chain([path.into()]);
         paths
-            .filter_map(|path| open_regular(&path))
+            .map_while(move |path| {
+                let origin = Origin::of(mapping);
+                if silent.contains(&origin) {
+                    return None;
+                }
+                open::regular(&path)
+                    .map_err(|Silent| silent.insert(origin))
+                    .ok()
+            })
+            .flatten()
             .filter(|file| match mapping.file {
                 // Devices are not compared: on btrfs, `stat` and the records disagree about them.
                 FileId::Inode { inode, .. } => file

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{Cursor, Read, Seek};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use object::elf::{self, FileHeader32, FileHeader64};
@@ -10,8 +10,8 @@ use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable, 
 use object::{FileKind, LittleEndian, ReadCache, ReadRef};
 use serde::{Deserialize, Serialize};
 
-use super::plt;
 use super::table::{Entry, Table};
+use super::{open, plt};
 use crate::escape::hex;
 
 pub(super) const LE: LittleEndian = LittleEndian;
@@ -71,22 +71,9 @@ pub(super) struct Elf {
     pub file: File,
 }
 
-/// Opens `path` if it is a regular file. Paths come from other processes, and opening a device or a
-/// FIFO could block or have effects.
-pub(super) fn open_regular(path: &Path) -> Option<File> {
-    fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
-    let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
-    let file = File::options()
-        .read(true)
-        .custom_flags(flags)
-        .open(path)
-        .ok()?;
-    file.metadata().ok()?.is_file().then_some(file)
-}
-
 impl Elf {
     pub fn open(path: &Path) -> Option<Elf> {
-        Elf::read(open_regular(path)?)
+        Elf::read(open::regular(path).ok()??)
     }
 
     pub fn read(file: File) -> Option<Elf> {

@@ -12,6 +12,7 @@ mod elf;
 mod kernel;
 mod live;
 mod object;
+mod open;
 mod perf_map;
 mod plt;
 mod search;

@@ -7,7 +7,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 
-use super::elf::open_regular;
+use super::open;
 use super::table::Table;
 
 const MAX_SIZE: u64 = 1 << 30;
@@ -60,7 +60,7 @@ impl PerfMap {
         let listed = fs::symlink_metadata(&path)
             .ok()
             .filter(fs::Metadata::is_file)?;
-        let file = open_regular(&path)?;
+        let file = open::regular(&path).ok()??;
         let opened = file.metadata().ok()?;
         ((listed.dev(), listed.ino()) == (opened.dev(), opened.ino()))
             .then(|| parse(BufReader::new(file.take(MAX_SIZE))))

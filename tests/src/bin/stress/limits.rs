@@ -3,6 +3,7 @@
 //! Past a limit comes a counted refusal, and others keep what they need.
 
 use std::fs::{self, File};
+use std::os::unix::fs::chown;
 
 use anyhow::{ensure, Context, Result};
 use nix::sys::signal::Signal;
@@ -105,6 +106,7 @@ pub fn limit_on_table_memory() -> Result<()> {
         for copy in 0..40 {
             let path = format!("./libc-{copy}");
             libc.save(&path)?;
+            chown(&path, Some(1000), None)?;
             // glibc, run as a program, prints its version.
             run(&[AS_USER, "none", &path])?;
             let now = device.status()?;

@@ -88,16 +88,11 @@ pub fn cpu_hotplug() -> Result<()> {
 
 /// A stack that nobody supplies, and two that go round in circles.
 pub fn hostile_stacks() -> Result<()> {
-    // aarch64's circle is slow to read, and so runs out of its budget before it is too deep.
-    let circle = if cfg!(target_arch = "aarch64") {
-        "no_rule"
-    } else {
-        "depth"
-    };
     let kinds = [
         ("userfaultfd", "not_resident"),
         ("records", "bad_stack"),
-        ("signals", circle),
+        // This one is slow to read, and so runs out of its budget before it is too deep.
+        ("signals", "no_rule"),
     ];
     let mut pids = Vec::new();
     let profile = watched("--max-stack 7000 -F 19", |_| {
