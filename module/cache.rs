@@ -15,6 +15,7 @@ use crate::{
         abi,
         elf::{Interrupted, Layout},
         stack::Sources,
+        table::Stats,
     },
     sys::{
         cpu::{self, SECOND},
@@ -206,9 +207,15 @@ impl Cache {
         image: &mut Image,
         sources: Sources,
     ) -> Result<(), Interrupted> {
-        let Some(stats) = self.counted(object.build(image, sources))? else {
-            return Ok(());
-        };
+        if let Some(stats) = self.counted(object.build(image, sources))? {
+            self.account_for(object, stats);
+        }
+        Ok(())
+    }
+
+    /// Counts a new table or a refusal, and makes room. Context: task, may sleep.
+    #[inline(never)]
+    fn account_for(&self, object: &Object, stats: Option<Stats>) {
         let mut writer = self.writer.lock();
         match stats {
             Some(stats) => {
@@ -225,7 +232,6 @@ impl Cache {
             }
             None => count(&mut writer.refused_files, 1),
         }
-        Ok(())
     }
 
     /// Drops files, the unused first and never `keep`, until the rest fit. Context: task.

@@ -24,6 +24,12 @@ pub(crate) enum Reader {
     Observer,
 }
 
+/// Makes `rmmod` fail, and not wait, while a server may hold up a read.
+#[must_use]
+pub(crate) struct Reading {
+    _pin: Option<ModulePin>,
+}
+
 enum Bytes {
     File(MappedFile),
     Vdso(&'static [u8]),
@@ -88,20 +94,21 @@ impl Image {
         gate.enter(PATIENCE).map(Some).map_err(|_| Interrupted)
     }
 
-    /// Runs `parse` on the bytes, and fails if they are out of reach or changed meanwhile.
-    pub(crate) fn parse<T>(
-        &mut self,
-        parse: impl FnOnce(&mut Self) -> T,
-    ) -> Result<T, Interrupted> {
+    /// Prepares for reads, and fails if the bytes are out of reach.
+    pub(crate) fn begin_reading(&self) -> Result<Reading, Interrupted> {
         let pin = || ModulePin::new().ok_or(Interrupted);
         let _pin = self.is_served()?.then(pin).transpose()?;
         if let Bytes::File(file) = &self.bytes {
             file.watch();
         }
-        let result = parse(self);
+        Ok(Reading { _pin })
+    }
+
+    /// Fails if the bytes changed while they were read.
+    pub(crate) fn end_reading(&self, _: Reading) -> Result<(), Interrupted> {
         match &self.bytes {
             Bytes::File(file) if !file.key().looks_unwritten(&self.key) => Err(Interrupted),
-            _ => Ok(result),
+            _ => Ok(()),
         }
     }
 }

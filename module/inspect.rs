@@ -44,6 +44,7 @@ fn walk_resting<T>(
 }
 
 /// Has a running task walk itself, in an interrupt. Tells whether it was running.
+#[inline(never)]
 fn walk_running(shared: &Shared, task: &Task, sources: Sources, trace: &mut Trace) -> bool {
     let mut caught = false;
     task::interrupt(task, || {
@@ -59,6 +60,7 @@ fn walk_running(shared: &Shared, task: &Task, sources: Sources, trace: &mut Trac
 }
 
 /// Returns a task's user stack as it is now.
+#[inline(never)]
 pub(crate) fn stack(shared: &Shared, task: &Task, sources: Sources, depth: usize) -> Result<Trace> {
     let mut trace = Trace::new(depth)?;
     let deadline = cpu::now().saturating_add(PATIENCE);
@@ -86,6 +88,7 @@ pub(crate) fn stack(shared: &Shared, task: &Task, sources: Sources, depth: usize
 }
 
 /// Adds a sample of a thread that is off the CPU to a recording.
+#[inline(never)]
 pub(crate) fn sample_blocked(recording: &Recording, blocked: &abi::Blocked) -> Result {
     let kernel_depth = match blocked.flags {
         0 => KERNEL_DEPTH,

@@ -43,7 +43,10 @@ fn lasting<T>(result: Result<T, Error>) -> Result<Option<T>, Interrupted> {
 /// Reads the headers, and gives `None` if it is no ELF file of ours. Context: task, may sleep.
 pub(crate) fn read_layout(image: &mut Image) -> Result<Option<Layout>, Interrupted> {
     let _turn = image.turn(true)?;
-    Ok(lasting(image.parse(Layout::read)?)?.filter(|layout| layout.arch() == ARCH))
+    let reading = image.begin_reading()?;
+    let layout = Layout::read(image);
+    image.end_reading(reading)?;
+    Ok(lasting(layout)?.filter(|layout| layout.arch() == ARCH))
 }
 
 /// Returns what is added to a file's addresses in a mapping of it. Context: any.
@@ -157,8 +160,21 @@ impl Object {
             return Ok(None);
         }
         let _turn = image.turn(false)?;
-        let built = image.parse(|image| Table::build(image, layout, sources | Sources::FP));
-        let table = lasting(built?)?;
+        // A table is large, and each move of one would take kernel stack that the build needs.
+        let reading = image.begin_reading()?;
+        let mut built = Table::build(image, layout, sources | Sources::FP);
+        image.end_reading(reading)?;
+        self.keep(&mut built, sources)
+    }
+
+    /// Takes the outcome of a build, and answers as [`Self::build`] does. Context: task.
+    #[inline(never)]
+    fn keep(
+        &self,
+        built: &mut Result<Table<Kvmalloc>, Error>,
+        sources: Sources,
+    ) -> Result<Option<Option<Stats>>, Interrupted> {
+        let table = lasting(core::mem::replace(built, Err(Error::Interrupted)))?;
         let stats = table.as_ref().map(Table::stats);
         Ok(self.slot(sources).populate(table).then_some(stats))
     }

@@ -94,7 +94,6 @@ impl Session {
         }
     }
 
-    #[inline(never)]
     fn status(&self) -> abi::Status {
         let mut status = abi::Status::default();
         let shared = &self.services.shared;
@@ -128,9 +127,19 @@ impl Session {
     }
 
     /// Serves the requests that need `CAP_PERFMON`.
-    #[inline(never)]
     fn monitor(&self, request: u32, argument: UserPtr) -> Result {
         task::require_perfmon()?;
+        match request {
+            abi::STOP => self.recording().map(|_| self.stop()),
+            abi::GET_STACK => copy_out(argument, &self.stack(copy_in(argument)?)?),
+            abi::SAMPLE_BLOCKED => inspect::sample_blocked(self.recording()?, &copy_in(argument)?),
+            _ => self.manage(request, argument),
+        }
+    }
+
+    /// Serves those that walk no stack. Out of line, so that its large frame is not below a walk.
+    #[inline(never)]
+    fn manage(&self, request: u32, argument: UserPtr) -> Result {
         match request {
             abi::START => self.start(&copy_in(argument)?),
             abi::ADD_EVENT => {
@@ -141,7 +150,6 @@ impl Session {
                 let probe = copy_in(argument)?;
                 self.with_producers(|producers| producers.add_probe(&probe))
             }
-            abi::STOP => self.recording().map(|_| self.stop()),
             abi::GET_COUNTERS => copy_out(argument, &self.recording()?.account.counters()),
             abi::GET_STATUS => copy_out(argument, &self.status()),
             abi::GET_OBJECT => {
@@ -151,8 +159,6 @@ impl Session {
                     &inspect::object(&self.services.shared, tid, address)?,
                 )
             }
-            abi::GET_STACK => copy_out(argument, &self.stack(copy_in(argument)?)?),
-            abi::SAMPLE_BLOCKED => inspect::sample_blocked(self.recording()?, &copy_in(argument)?),
             _ => Err(ENOTTY),
         }
     }

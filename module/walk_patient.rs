@@ -88,6 +88,7 @@ pub(crate) struct Process<'a> {
 
 impl<'a> Process<'a> {
     /// Returns `None` if the task has no user stack now.
+    #[inline(never)]
     pub(crate) fn of(shared: &'a Shared, task: &Task) -> Option<Self> {
         let (regs, space) = task::snapshot(task)?;
         let is_current = task::is_current(task);

@@ -117,6 +117,7 @@ impl Jit {
     }
 
     /// Serves `abi::REGISTER_CODE`. Context: task, may sleep.
+    #[inline(never)]
     pub(crate) fn register(&self, code: &abi::Code) -> Result {
         let new = Registration::new(Arc::new(self.compile(code)?, GFP_KERNEL)?)?;
         let text = new.text().clone();
@@ -134,6 +135,7 @@ impl Jit {
     }
 
     /// Serves `abi::UNREGISTER_CODE`. Context: task, may sleep.
+    #[inline(never)]
     pub(crate) fn unregister(&self, code: &abi::Code) -> Result {
         let mm = MmId::current().ok_or(ENOENT)?;
         let text = code.text..code.text.wrapping_add(code.text_size);

@@ -92,6 +92,7 @@ impl<A: Allocator, F: File> Compiler<'_, A, F> {
     /// SFrame comes first. But assemblers derive it from the directives that `.eh_frame` records
     /// in full, and every release gets some of them wrong, so a disagreement is SFrame's fault.
     /// Where the two agree, `.eh_frame` adds where the other callee-saved registers are.
+    #[inline(never)]
     fn reconcile(&mut self, sframe: &[Span], eh_frame: &[Span]) -> Result<A::Buffer<Span>, Error> {
         let (rules, stats) = (&mut self.rules, &mut self.stats);
         let mut overruled = false;
@@ -114,6 +115,7 @@ impl<A: Allocator, F: File> Compiler<'_, A, F> {
     }
 
     /// Makes a table of the spans of a file's sections.
+    #[inline(never)]
     pub(super) fn finish(&mut self, mut spans: A::Buffer<Span>) -> Result<Table<A>, Error> {
         self.count_functions(&spans);
         let result = self.patch(&mut spans);

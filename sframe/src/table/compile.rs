@@ -52,6 +52,7 @@ pub(super) fn count(counter: &mut u32) {
 }
 
 impl<'a, A: Allocator, F: File> Compiler<'a, A, F> {
+    #[inline(never)]
     pub(super) fn new(file: &'a mut F, layout: &'a Layout) -> Result<Self, Error> {
         Ok(Self {
             file,
