@@ -151,3 +151,16 @@ fn aarch64_swapcontext(code: &[u8]) -> Option<[(Range<usize>, Rule); 3]> {
         (stub..stub.wrapping_add(8), in_x1),
     ])
 }
+
+/// Where aarch64's `setcontext` finds x30, with the context as its CFA.
+pub(in super::super) const X30_IN_CONTEXT: Value = Value::AtCfa(424);
+
+/// If `head` is the part of aarch64's `setcontext` before its rows describe the context, returns
+/// the position from which that has moved from x0 to x9.
+pub(in super::super) fn setcontext_move(head: &[u8]) -> Option<usize> {
+    const MOV_X9_X0: u32 = 0xaa00_03e9;
+    const MOV_X0_X9: u32 = 0xaa09_03e0;
+    let (at, _) = (words(head, 0).take(2)).find(|&(_, word)| word == MOV_X9_X0)?;
+    let ends_with_move = head.ends_with(&MOV_X0_X9.to_le_bytes());
+    ends_with_move.then_some(at.wrapping_add(4))
+}

@@ -50,6 +50,9 @@ impl<A: Allocator, F: File> Compiler<'_, A, F> {
                 self.mark_fiber_start(function.clone())?;
                 self.correct_swapcontext(function)?;
             }
+            if self.layout.arch() == Arch::Aarch64 {
+                self.correct_setcontext(spans)?;
+            }
         }
         self.mark_entry(spans, role)?;
         self.apply_corrections(spans)

@@ -3,13 +3,14 @@
 //! Corrects the rows of code that moves a thread to another stack.
 
 use super::super::arch::Arch;
-use super::super::code::switch::{self, SWAPCONTEXT_SIZES};
+use super::super::code::switch::{self, SWAPCONTEXT_SIZES, X30_IN_CONTEXT};
 use super::super::eh_frame::Function;
 use super::super::elf::File;
-use super::super::rule::{Cfa, Value};
+use super::super::rule::{Cfa, Rule, Value};
 use super::super::storage::Allocator;
 use super::super::Error;
 use super::compile::{Compiler, Place};
+use super::spans::Span;
 use super::Action;
 use core::ops::Range;
 
@@ -69,6 +70,32 @@ impl<A: Allocator, F: File> Compiler<'_, A, F> {
                 self.correct(from..to, &Action::Switch(row.rule))?;
             } else if in_frame && arch == Arch::Aarch64 {
                 self.correct(from..to, &Action::Unsupported)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Leads a walk into the new context from the start of aarch64's `setcontext`. Its rows trust
+    /// x30 there, but `swapcontext` and the end of a fiber jump to it with no caller in x30.
+    pub(super) fn correct_setcontext(&mut self, spans: &[Span]) -> Result<(), Error> {
+        const HEAD_BYTES: u32 = 128;
+        let mut start = 0;
+        for span in spans {
+            start = if span.first { span.start } else { start };
+            let Some(Action::Step(rule)) = self.rules.action(span.rule) else {
+                continue;
+            };
+            if rule.ra != X30_IN_CONTEXT
+                || !matches!(rule.cfa, Cfa::Register { register: 0, .. })
+                || span.start.wrapping_sub(start) > HEAD_BYTES
+            {
+                continue;
+            }
+            if let Some(moved) = switch::setcontext_move(&self.code(start..span.start)?) {
+                let moved = start.wrapping_add(moved as u32);
+                let from = |register| Action::Step(Rule::new(register, 0, rule.ra, rule.fp));
+                self.correct(start..moved, &from(0))?;
+                self.correct(moved..span.start, &from(9))?;
             }
         }
         Ok(())

@@ -261,26 +261,31 @@ impl<'a, M: Memory> Walker<'a, M> {
         })
     }
 
-    /// Finds the return address of an aarch64 function that has no frame, and has moved x30 to a
-    /// scratch register to call the innermost one, as `setjmp` does. That one has no frame either,
-    /// so it can only have left the register alone.
-    fn parked_return_address(&self, rule: &Rule, cfa: u64) -> Option<u64> {
+    /// Returns a scratch register, if this aarch64 frame has called the innermost one and that has
+    /// no frame. It is for code that is known to rely on its callee to leave the register alone.
+    pub(super) fn left_by_leaf(&self, register: u8) -> Option<u64> {
         let (arch, mask) = (self.arch(), !self.registers.pac_mask);
+        let value = |register: u8| self.registers.general.get(usize::from(register)).copied();
+        let is_caller = arch == Arch::Aarch64
+            && self.position == Position::Called
+            && self.sp == value(arch.sp())?
+            && self.pc == value(arch.ra())? & mask;
+        value(register).filter(|_| is_caller)
+    }
+
+    /// Finds the return address of an aarch64 function that has no frame, and has moved x30 to a
+    /// scratch register to call the innermost one, as `setjmp` does.
+    fn parked_return_address(&self, rule: &Rule, cfa: u64) -> Option<u64> {
         let Value::Register {
-            register,
+            register: register @ ..19,
             offset: 0,
         } = rule.ra
         else {
             return None;
         };
-        let value = |register: u8| self.registers.general.get(usize::from(register)).copied();
-        let is_parked = arch == Arch::Aarch64
-            && self.position == Position::Called
-            && register < 19
-            && (rule.sp, rule.fp) == (Value::Same, Value::Same)
-            && [self.sp, cfa] == [value(arch.sp())?; 2]
-            && self.pc == value(arch.ra())? & mask;
-        Some(value(register)? & mask).filter(|&pc| is_parked && pc != self.pc)
+        let pc = self.left_by_leaf(register)? & !self.registers.pac_mask;
+        let has_no_frame = (rule.sp, rule.fp) == (Value::Same, Value::Same) && cfa == self.sp;
+        (has_no_frame && pc != self.pc).then_some(pc)
     }
 
     /// Moves to the caller. `saves` counts from `ra_offset` above the CFA.

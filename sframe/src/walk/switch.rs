@@ -4,6 +4,7 @@
 //! found, the place that is about to be jumped to counts as the caller.
 
 use super::super::arch::Arch;
+use super::super::code::switch::X30_IN_CONTEXT;
 use super::super::rule::{Cfa, Rule, Value};
 use super::super::stack::End;
 use super::super::table::Saves;
@@ -21,6 +22,7 @@ impl<M: Memory> Walker<'_, M> {
                 in_buffer && rule.sp != Value::Same && self.has_all_registers()
             }
             (Arch::Aarch64, Cfa::Register { register: 0, .. }) => rule.sp == Value::Same,
+            (Arch::Aarch64, Cfa::Register { register: 9, .. }) => rule.ra == X30_IN_CONTEXT,
             _ => false,
         }
     }
@@ -29,7 +31,6 @@ impl<M: Memory> Walker<'_, M> {
     pub(super) fn enter_context(&mut self, rule: &Rule, saves: &Saves) -> Result<(), Stop> {
         /// A signal frame is this much, and then a context.
         const SIGINFO: u64 = 128;
-        const X30_IN_CONTEXT: Value = Value::AtCfa(424);
         match (self.arch(), rule.ra) {
             (Arch::X86_64, _) => {
                 self.apply(rule, saves, 0)?;
@@ -38,7 +39,13 @@ impl<M: Memory> Walker<'_, M> {
             }
             // On aarch64 glibc's rows leave out SP and PC.
             (Arch::Aarch64, X30_IN_CONTEXT) => {
-                let context = self.register(0)?;
+                let context = match rule.cfa {
+                    Cfa::Register { register: 9, .. } => match self.left_by_leaf(9) {
+                        Some(context) => context,
+                        None => self.register(9)?,
+                    },
+                    _ => self.register(0)?,
+                };
                 self.take_registers_from(context.wrapping_sub(SIGINFO))
             }
             // `longjmp` has only parked its own return address so far.

@@ -265,6 +265,29 @@ fn longjmp_and_setcontext_lead_to_the_exact_address_of_their_target() {
         .assert(&[SPECIAL], End::Unsupported);
 }
 
+/// `swapcontext` jumps there with a stub in x30, and it calls a leaf with its context in x9.
+#[test]
+fn aarch64_setcontext_leads_to_its_target_from_its_first_instruction() {
+    const NOP: u32 = 0xd503_201f;
+    let (leaf, target) = (TEXT + 0x40, PLAIN - 4);
+    let code = words(&[0xaa00_03e9, NOP, NOP, 0xaa09_03e0, NOP]);
+    let fdes = [
+        Fde::new(TEXT, 20, &[0x50, 0x0c, 0, 0, 0x11, 30, 0x4b]),
+        Fde::new(leaf, 4, &[]),
+    ];
+    let mut process = Process::new(&elf(Aarch64, &code, &fdes), Sources::ALL);
+    process
+        .put(424, &[0, STACK + 0x400, target])
+        .put(0x408, &[START]);
+    let mut check = |[x0, x9, x30]: [u64; 3], inner: &[u64]| {
+        let stack = process.set(0, x0).set(9, x9).set(30, x30).walk(inner[0]);
+        stack.assert(&[inner, &[target, START]].concat(), End::Complete);
+    };
+    check([STACK, 0, PLAIN], &[TEXT]);
+    check([0, STACK, PLAIN], &[TEXT + 4]);
+    check([0, STACK, TEXT + 12], &[leaf, TEXT + 12]);
+}
+
 const TRAMPOLINE: u64 = TEXT + 4;
 
 /// Code with a signal trampoline, and the offsets of SP and the PC in the signal frame.

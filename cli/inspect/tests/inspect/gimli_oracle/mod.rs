@@ -121,7 +121,8 @@ struct Library<'a> {
     starts: Vec<u64>,
     entry: u64,
     has_makecontext: bool,
-    swapcontext: Option<u64>,
+    /// The addresses of `setcontext` and `swapcontext`.
+    context_switches: Vec<u64>,
     /// The addresses that the table calls outermost though `.eh_frame` does not, entry code aside.
     fiber_start: Option<Range<u64>>,
     tally: &'a mut Tally,
@@ -155,9 +156,11 @@ fn compare_library(arch: Arch, name: &str, bytes: &[u8], tally: &mut Tally) {
         entry: elf.entry(),
         has_makecontext: (elf.dynamic_symbols())
             .any(|symbol| symbol.is_definition() && symbol.name() == Ok("makecontext")),
-        swapcontext: (elf.dynamic_symbols())
-            .find(|symbol| symbol.is_definition() && symbol.name() == Ok("swapcontext"))
-            .map(|symbol| symbol.address()),
+        context_switches: (elf.dynamic_symbols())
+            .filter(|symbol| symbol.is_definition())
+            .filter(|symbol| matches!(symbol.name(), Ok("setcontext" | "swapcontext")))
+            .map(|symbol| symbol.address())
+            .collect(),
         fiber_start: None,
         tally,
     };
@@ -303,7 +306,7 @@ impl Library<'_> {
             // glibc's rows are wrong there, as the single-step oracle shows.
             Action::Step(found) if found != rule && self.is_lazy_resolver(fde) => return Ok(()),
             Action::Unsupported if !rule.is_expressible() => return Ok(()),
-            // Likewise while libgcc enters a handler, and in `swapcontext`.
+            // Likewise while libgcc enters a handler, and in `setcontext` and `swapcontext`.
             action if action != Action::Step(rule) && self.changes_stacks(fde) => {
                 self.set_apart("corrected in code that changes stacks".into());
                 return Ok(());
@@ -340,7 +343,7 @@ impl Library<'_> {
     }
 
     fn changes_stacks(&self, fde: &Fde<'_>) -> bool {
-        self.swapcontext == Some(fde.initial_address()) || self.reference.saves_result(fde)
+        self.context_switches.contains(&fde.initial_address()) || self.reference.saves_result(fde)
     }
 
     fn is_program(&self) -> bool {
