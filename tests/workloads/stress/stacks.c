@@ -20,7 +20,8 @@
 /* Spins with this SP. Its rows say that the return address is the second word there. */
 void spin_on(void *sp, long rounds);
 /* Code without rows: the call of rt_sigreturn, an instruction to return to, and a long leaf. */
-extern char trampoline[], rowless[], long_leaf[];
+/* Hidden, since aarch64's linker gives all local labels of a section one entry in the GOT. */
+extern __attribute__((visibility("hidden"))) char trampoline[], rowless[], long_leaf[];
 
 #ifdef __x86_64__
 asm(".text; .type spin_on, @function; spin_on: .cfi_startproc\n"

@@ -206,7 +206,7 @@ int main(int argc, char **argv)
 	}
 	choose(argv[1]);
 	library = argc > 3 ? argv[3] : library;
-	sleepers = scene == scene_idle ? SLEEPERS : 1;
+	sleepers = scene != scene_idle ? 1 : getenv("SFRAME_TEST_FULL") ? SLEEPERS : SLEEPERS / 10;
 	signal(SIGUSR1, on_signal);
 	signal(SIGUSR2, on_signal);
 	CHECK(!pipe(wake) && !epoll_ctl(epoll, EPOLL_CTL_ADD, wake[0], &event));

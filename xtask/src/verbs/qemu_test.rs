@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::io::{self, Write};
+use std::sync::Mutex;
 
 use anyhow::{ensure, Result};
 use sframe_unwind_init::suite;
@@ -18,6 +19,8 @@ use crate::step;
 
 /// Test programs whose names begin with this get a guest of their own, with four CPUs.
 const STRESS: &str = "stress";
+/// Two such guests at once spend most of a small host's time waiting for each other's CPUs.
+static STRESS_TURN: Mutex<()> = Mutex::new(());
 
 /// Takes each line of a report as it comes.
 type Print<'a> = dyn Fn(&str) -> io::Result<()> + 'a;
@@ -103,6 +106,7 @@ impl QemuTest {
         for name in needed.take() {
             let mut job = self.job(suite::ONLY, &name);
             job.cpus = (name == STRESS).then_some(4);
+            let _alone = (name == STRESS).then(|| STRESS_TURN.lock());
             let image = match Extra::ALL.into_iter().find(|extra| extra.name() == name) {
                 Some(extra) => &image.with_extra(root, extra)?,
                 None => image,

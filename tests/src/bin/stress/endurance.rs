@@ -19,7 +19,7 @@ pub fn cycles_of_insmod_and_rmmod() -> Result<()> {
     let storm = Storm::start("exec")?;
     let perf = "perf record -qNB --no-bpf-event -ag -e cpu-clock -F 49 -o /dev/null";
     let mut perf = Background::spawn(&perf.split(' ').collect::<Vec<_>>())?;
-    let (cycles, mut samples) = (if full() { 200 } else { 3 }, 0);
+    let (cycles, mut samples) = (if full() { 200 } else { 2 }, 0);
     for _ in 0..cycles {
         module::reload()?;
         let mut recorder = Recorder::start("perf.data", "-a -e cpu-clock:u -e cs:u -F 199")?;

@@ -22,7 +22,7 @@ fn main() -> ExitCode {
         storm_of_fork_exec_and_exit,
         storm_of_threads_and_signals,
         storm_of_dlopen_and_mmap,
-        two_thousand_blocked_threads,
+        blocked_threads,
         recorder_stopped_and_killed,
         cpu_hotplug,
         hostile_stacks,

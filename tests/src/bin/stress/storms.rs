@@ -29,14 +29,14 @@ pub fn storm_of_dlopen_and_mmap() -> Result<()> {
 }
 
 /// Each has a walk pending when the recording ends.
-pub fn two_thousand_blocked_threads() -> Result<()> {
-    let mut storm = None;
+pub fn blocked_threads() -> Result<()> {
+    let (count, mut storm) = (if full() { 2000 } else { 200 }, None);
     let profile = watched("--off-cpu", |_| {
         storm = Some(Storm::start("idle")?);
-        wait_until("all have a walk pending", || Ok(status()?.pending >= 2000))
+        wait_until("all have a walk pending", || Ok(status()?.pending >= count))
     })?;
     storm.map(Storm::finish).transpose()?;
-    let asleep = profile.select("asleep", 2000, |sample| sample.has("sleep_on"))?;
+    let asleep = profile.select("asleep", count as usize, |sample| sample.has("sleep_on"))?;
     asleep.all("is complete", |sample| sample.is_complete())
 }
 
@@ -89,14 +89,14 @@ pub fn cpu_hotplug() -> Result<()> {
 /// A stack that nobody supplies, and two that go round in circles.
 pub fn hostile_stacks() -> Result<()> {
     let kinds = [
-        ("userfaultfd", "not_resident"),
-        ("records", "bad_stack"),
+        ("userfaultfd", "not_resident", 1),
+        ("records", "bad_stack", 3),
         // This one is slow to read, and so runs out of its budget before it is too deep.
-        ("signals", "no_rule"),
+        ("signals", "no_rule", 7),
     ];
     let mut pids = Vec::new();
     let profile = watched("--max-stack 7000 -F 19", |_| {
-        for (kind, _) in kinds {
+        for (kind, ..) in kinds {
             let script = format!(
                 "echo $$; exec {} {kind} {}",
                 workload("stress/stacks"),
@@ -106,10 +106,10 @@ pub fn hostile_stacks() -> Result<()> {
         }
         Ok(())
     })?;
-    for ((kind, end), pid) in kinds.into_iter().zip(pids) {
+    for ((kind, end, frames), pid) in kinds.into_iter().zip(pids) {
         let spinning = profile.select(kind, 3, |s| s.pid == pid && s.starts_with(&["spin_on"]))?;
         spinning.select(end, spinning.samples.len() / 2 + 1, |sample| {
-            sample.end == end
+            sample.end == end && sample.user.len() >= frames
         })?;
     }
     Ok(())
