@@ -114,6 +114,23 @@ pub(in super::super) fn main_stub(code: &[u8]) -> Option<Range<usize>> {
     })
 }
 
+/// Whether an instruction moves SP by a constant: `add`, `sub`, or an access that writes back.
+pub(in super::super) const fn moves_sp(instruction: u32) -> bool {
+    instruction & 0xbf80_03ff == 0x9100_03ff && bits(instruction, 10, 12) != 0
+        || instruction & 0x3a80_03e0 == 0x2880_03e0
+        || instruction & 0x3b20_07e0 == 0x3800_07e0
+}
+
+/// Whether an instruction is `ldp x29, x30` from the stack.
+pub(in super::super) const fn pops_record(instruction: u32) -> bool {
+    instruction & 0xfe40_7fff == 0xa840_7bfd
+}
+
+/// Whether the next instruction may not be the one that runs next, or this is none at all.
+pub(super) const fn ends_block(instruction: u32) -> bool {
+    instruction == 0 || bits(instruction, 26, 3) == 0b101 && instruction >> 24 != 0xd5
+}
+
 /// The value of a register, where 31 means SP.
 fn get(machine: &Machine, register: u32) -> Value {
     match register {

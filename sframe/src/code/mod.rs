@@ -78,6 +78,30 @@ impl<M: Memory> Instructions<'_, M> {
         })
     }
 
+    /// Whether one of the aarch64 instructions that lead straight up to `pc` passes `test`, which
+    /// also gets its address. It looks back as far as the longest prologue takes.
+    #[inline]
+    pub(super) fn any_before(&mut self, pc: u64, mut test: impl FnMut(u64, u32) -> bool) -> bool {
+        const PAIRS: usize = 6;
+        let mut at = pc;
+        for _ in 0..PAIRS {
+            // Code that has just run is in memory, so this never waits for any.
+            let pair = match at.wrapping_sub(self.mapping.start) {
+                4 => self.word(self.mapping.start).unwrap_or(0) << 32,
+                _ => self.word(at.wrapping_sub(8)).unwrap_or(0),
+            };
+            for instruction in [(pair >> 32) as u32, pair as u32] {
+                at = at.wrapping_sub(4);
+                if aarch64::ends_block(instruction) {
+                    return false;
+                } else if test(at, instruction) {
+                    return true;
+                }
+            }
+        }
+        false
+    }
+
     /// Whether `pc` is in the few instructions of `clone` that parent and child share.
     pub(super) fn follows_clone(&mut self, arch: Arch, pc: u64) -> Result<bool, End> {
         let distances: &[u64] = match arch {

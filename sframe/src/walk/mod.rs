@@ -226,10 +226,15 @@ impl<M: Memory> Walker<'_, M> {
         let end = match code.find(self.lookup_address()) {
             Ok(Code::Text(text)) => loop {
                 let (len, inside) = (trace.len, text.start..text.end.wrapping_sub(1));
-                if self.can_take_ordinary_steps() {
+                let is_stale = self.arch() == Arch::Aarch64
+                    && self.has_all_registers()
+                    && self.row_is_stale(&text);
+                if is_stale {
+                    self.step_by_code(&text, trace.push(self.pc)?)?;
+                } else if self.can_take_ordinary_steps() {
                     self.ordinary_steps(rules, &text, trace)?;
                 }
-                if trace.len == len || inside.contains(&self.lookup_address()) {
+                if !is_stale && (trace.len == len || inside.contains(&self.lookup_address())) {
                     self.step(&text, trace.push(self.pc)?)?;
                 }
                 if !inside.contains(&self.lookup_address()) {

@@ -3,11 +3,12 @@
 //! One step from any kind of frame: chooses among the table, known code and the frame pointer.
 
 use super::super::arch::Arch;
+use super::super::code::aarch64::{moves_sp, pops_record};
 use super::super::code::scan::{scan, Start};
 use super::super::code::Instructions;
 use super::super::rule::{Cfa, Rule, Value};
 use super::super::stack::{End, Source, Sources};
-use super::super::table::{Action, Entry, Saves};
+use super::super::table::{Action, Entry, Kind, Saves};
 use super::frame::{Position, Stop, Walker};
 use super::{is_aarch64_clone, Memory, Text};
 
@@ -77,6 +78,34 @@ impl<M: Memory> Walker<'_, M> {
                 Ok(())
             }
         }
+    }
+
+    /// Whether the base of the CFA has just changed, and the row has not. LLVM describes an aarch64
+    /// function that is optimised for size only as it is at its calls.
+    #[inline(never)]
+    pub(super) fn row_is_stale(&mut self, text: &Text<'_>) -> bool {
+        let (pc, origin) = (self.pc, text.bias.wrapping_add(text.table.origin()));
+        let row = |address: u64| text.table.find(Arch::Aarch64, address.wrapping_sub(origin));
+        self.instructions(text).any_before(pc, |at, instruction| {
+            let (sp, fp) = (moves_sp(instruction), pops_record(instruction));
+            (sp || fp)
+                && row(pc).is_some_and(|now| {
+                    let has_changed = match now.kind {
+                        Kind::FromSp | Kind::Leaf => sp,
+                        Kind::FromFp => fp,
+                        _ => false,
+                    };
+                    has_changed && row(at) == Some(now)
+                })
+        })
+    }
+
+    /// Does what [`Self::step`] does, where the row is stale.
+    #[cold]
+    pub(super) fn step_by_code(&mut self, text: &Text<'_>, source: &mut u8) -> Result<(), Stop> {
+        let rule = self.scan(text)?.ok_or(End::Unsupported)?;
+        *source = Source::FramePointer as u8;
+        self.apply(&rule, &Saves::UNKNOWN, 0)
     }
 
     /// Whether this is the child in `clone`, before it has branched away from its parent's code.

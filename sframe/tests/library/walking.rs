@@ -37,7 +37,9 @@ fn an_ordinary_frame_costs_one_read_and_a_mapping_one_search() {
         let mut process = process(arch, &[], &[]);
         process.put(0, &[PLAIN; 80]).put(640, &[0, START]);
         assert_eq!(process.walk(PLAIN).addresses.len(), 42);
-        assert_eq!((process.memory.reads, process.code.finds), (41, 1));
+        // aarch64 also looks at the code before the PC.
+        let reads = if arch == Aarch64 { 42 } else { 41 };
+        assert_eq!((process.memory.reads, process.code.finds), (reads, 1));
     }
 }
 
@@ -286,6 +288,50 @@ fn aarch64_setcontext_leads_to_its_target_from_its_first_instruction() {
     check([STACK, 0, PLAIN], &[TEXT]);
     check([0, STACK, PLAIN], &[TEXT + 4]);
     check([0, STACK, TEXT + 12], &[leaf, TEXT + 12]);
+}
+
+/// The rows are those of LLVM at `-Oz`: one after the whole prologue, and none for the epilogue.
+#[test]
+fn aarch64_rows_that_lag_behind_the_code_give_no_wrong_frame() {
+    let code = words(&[
+        0xa9be_7bfd, // stp x29, x30, [sp, #-32]!
+        0xa901_4ff4, // stp x20, x19, [sp, #16]
+        0x9100_03fd, // mov x29, sp
+        0x9400_0100, // bl
+        0xa941_4ff4, // ldp x20, x19, [sp, #16]
+        0xa8c2_7bfd, // ldp x29, x30, [sp], #32
+        0xd503_201f, // nop
+        0xd65f_03c0, // ret
+    ]);
+    let (frame, caller) = (STACK + 0x100, STACK + 0x120);
+    for base in [29, 31] {
+        let fde = Fde::new(TEXT, 32, &[0x4c, 0x0c, base, 32, 0x9d, 4, 0x9e, 3]);
+        for index in 0..8 {
+            let pc = TEXT + 4 * index;
+            let mut process = Process::new(&elf(Aarch64, &code, &[fde.clone()]), Sources::ALL);
+            process
+                .set(
+                    31,
+                    if (1..6).contains(&index) {
+                        frame
+                    } else {
+                        caller
+                    },
+                )
+                .set(
+                    29,
+                    if (3..6).contains(&index) {
+                        frame
+                    } else {
+                        caller
+                    },
+                )
+                .set(30, if (4..6).contains(&index) { pc } else { PLAIN })
+                .put(0x100, &[caller, PLAIN, 0, 0, 0, START])
+                .walk(pc)
+                .assert(&[pc, PLAIN, START], End::Complete);
+        }
+    }
 }
 
 const TRAMPOLINE: u64 = TEXT + 4;

@@ -249,6 +249,7 @@ impl Tracer {
         let left = task.shadow.addresses(before.pc);
         let frames = &mut task.shadow.frames;
         let mut has_transferred = false;
+        let is_setcontext = matches!(&*from.function, "setcontext" | "__setcontext");
         match from.instruction {
             _ if task.is_signalled => {
                 frames.push(Frame {
@@ -265,7 +266,7 @@ impl Tracer {
             }
             Instruction::SystemCall | Instruction::Other => return Ok(()),
             // On aarch64 a context goes on in a stub of glibc's, which then calls or returns.
-            Instruction::IndirectJump if cpu::LINK.is_some() && from.function == "setcontext" => {
+            Instruction::IndirectJump if cpu::LINK.is_some() && is_setcontext => {
                 task.shadow.enter_context(now.sp());
                 has_transferred = true;
             }
