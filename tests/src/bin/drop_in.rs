@@ -180,6 +180,15 @@ fn ensure_all(stacks: &[Vec<String>], holds: impl Fn(&[String]) -> bool) -> Resu
     Ok(())
 }
 
+/// The kernel's own walk loses the caller in a prologue or an epilogue, where few samples fall.
+fn ensure_frame_pointer_chains(stacks: &[Vec<String>]) -> Result<()> {
+    let lacks_caller =
+        |stack: &[String]| matches!(stack, [_, a, b, _, ..] if [a, b] == ["outer", "main"]);
+    let count = stacks.iter().filter(|stack| lacks_caller(stack)).count();
+    ensure!(count * 20 <= stacks.len(), "{count} stacks lack `middle`");
+    ensure_all(stacks, |stack| has_chain(stack) || lacks_caller(stack))
+}
+
 fn misses() -> Result<u64> {
     module::number(&module::status()?, "/drop_in_misses")
 }
@@ -282,7 +291,7 @@ fn rmmod_under_perf_leaves_frame_pointers() -> Result<()> {
             steady.call("spin")
         })
     })?;
-    ensure_all(&stacks, has_chain)?;
+    ensure_frame_pointer_chains(&stacks)?;
     let whole = stacks.iter().filter(|stack| is_whole(stack)).count();
     diag!("{whole} of {} stacks reach _start", stacks.len());
     ensure!(whole > 0, "the module took no part");
@@ -304,7 +313,7 @@ fn all_else_works_without_the_redirect() -> Result<()> {
     run(&["insmod", "misled.ko"])?;
     let checks = || {
         ensure!(module::status()?["drop_in"] == "unavailable");
-        ensure_all(&Steady::start("fp")?.spin_under_perf()?, has_chain)?;
+        ensure_frame_pointer_chains(&Steady::start("fp")?.spin_under_perf()?)?;
         let profile = record(&["-F", "999"], &[&workload("regress/pie")])?;
         profile
             .within("inner", 20)?
