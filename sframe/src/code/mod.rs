@@ -78,10 +78,14 @@ impl<M: Memory> Instructions<'_, M> {
         })
     }
 
-    /// Whether one of the aarch64 instructions that lead straight up to `pc` passes `test`, which
-    /// also gets its address. It looks back as far as the longest prologue takes.
+    /// Goes back through the aarch64 instructions that lead straight up to `pc`, as far as the
+    /// longest prologue takes, until `judge` has an answer for one and its address.
     #[inline]
-    pub(super) fn any_before(&mut self, pc: u64, mut test: impl FnMut(u64, u32) -> bool) -> bool {
+    pub(super) fn find_before<T>(
+        &mut self,
+        pc: u64,
+        mut judge: impl FnMut(u64, u32) -> Option<T>,
+    ) -> Option<T> {
         const PAIRS: usize = 6;
         let mut at = pc;
         for _ in 0..PAIRS {
@@ -93,13 +97,13 @@ impl<M: Memory> Instructions<'_, M> {
             for instruction in [(pair >> 32) as u32, pair as u32] {
                 at = at.wrapping_sub(4);
                 if aarch64::ends_block(instruction) {
-                    return false;
-                } else if test(at, instruction) {
-                    return true;
+                    return None;
+                } else if let Some(answer) = judge(at, instruction) {
+                    return Some(answer);
                 }
             }
         }
-        false
+        None
     }
 
     /// Whether `pc` is in the few instructions of `clone` that parent and child share.

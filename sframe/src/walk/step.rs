@@ -86,18 +86,17 @@ impl<M: Memory> Walker<'_, M> {
     pub(super) fn row_is_stale(&mut self, text: &Text<'_>) -> bool {
         let (pc, origin) = (self.pc, text.bias.wrapping_add(text.table.origin()));
         let row = |address: u64| text.table.find(Arch::Aarch64, address.wrapping_sub(origin));
-        self.instructions(text).any_before(pc, |at, instruction| {
+        let at_last_change = |at, instruction| {
             let (sp, fp) = (moves_sp(instruction), pops_record(instruction));
-            (sp || fp)
-                && row(pc).is_some_and(|now| {
-                    let has_changed = match now.kind {
-                        Kind::FromSp | Kind::Leaf => sp,
-                        Kind::FromFp => fp,
-                        _ => false,
-                    };
-                    has_changed && row(at) == Some(now)
-                })
-        })
+            let now = (sp || fp).then(|| row(pc))??;
+            let changes_base = match now.kind {
+                Kind::FromSp | Kind::Leaf => sp,
+                Kind::FromFp => fp,
+                _ => false,
+            };
+            changes_base.then(|| row(at) == Some(now))
+        };
+        self.instructions(text).find_before(pc, at_last_change) == Some(true)
     }
 
     /// Does what [`Self::step`] does, where the row is stale.

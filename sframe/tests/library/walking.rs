@@ -334,6 +334,17 @@ fn aarch64_rows_that_lag_behind_the_code_give_no_wrong_frame() {
     }
 }
 
+#[test]
+fn an_aarch64_row_that_returns_to_its_first_state_is_not_stale() {
+    // stp x19, x20, [sp, #-16]!; ldp x19, x20, [sp], #16; ret
+    let code = words(&[0xa9bf_53f3, 0xa8c1_53f3, 0xd65f_03c0]);
+    let fde = Fde::new(TEXT, 12, &[0x44, 0x0e, 16, 0x44, 0x0e, 0]);
+    let mut process = Process::new(&elf(Aarch64, &code, &[fde]), Sources::ALL);
+    let stack = process.set(30, START).walk(TEXT + 8);
+    stack.assert(&[TEXT + 8, START], End::Complete);
+    assert_eq!(stack.sources[0], Source::EhFrame);
+}
+
 const TRAMPOLINE: u64 = TEXT + 4;
 
 /// Code with a signal trampoline, and the offsets of SP and the PC in the signal frame.
