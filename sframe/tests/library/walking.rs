@@ -306,9 +306,10 @@ fn aarch64_rows_that_lag_behind_the_code_give_no_wrong_frame() {
     let (frame, caller) = (STACK + 0x100, STACK + 0x120);
     for base in [29, 31] {
         let fde = Fde::new(TEXT, 32, &[0x4c, 0x0c, base, 32, 0x9d, 4, 0x9e, 3]);
+        let file = elf(Aarch64, &code, &[fde]);
         for index in 0..8 {
             let pc = TEXT + 4 * index;
-            let mut process = Process::new(&elf(Aarch64, &code, &[fde.clone()]), Sources::ALL);
+            let mut process = Process::new(&file, Sources::ALL);
             process
                 .set(
                     31,
