@@ -16,6 +16,8 @@ use support::{Program, Report, Sample, Scene, PERIOD, PID};
 const FUNCTIONS: u64 = 5000;
 const PROCESSES: u64 = 16;
 const ROUND: u64 = 2000;
+const SAMPLES: [u64; 2] = [100_000, 1_000_000];
+const RUNS: usize = 7;
 
 fn main() {
     if env::args().nth(1).is_some_and(|word| word == "report") {
@@ -30,17 +32,14 @@ fn main() {
     println!(
         "| Samples | File | `sframe report` | Its memory | `perf script` |\n|---|---|---|---|---|"
     );
-    for samples in [100_000, 1_000_000] {
-        let scene = recording(samples);
+    let scenes = SAMPLES.map(recording);
+    // The sizes take turns, so that other work on the machine slows both alike.
+    let runs: Vec<_> = (0..RUNS).map(|_| scenes.each_ref().map(report)).collect();
+    for (index, (samples, scene)) in SAMPLES.iter().zip(&scenes).enumerate() {
         let file = scene.path("perf.data");
-        let start = childrens_time();
-        let peak = support::run(
-            Command::new(env::current_exe().unwrap())
-                .args(["report", "--format", "folded", "-o", "/dev/null", "-i"])
-                .arg(&file)
-                .env_remove("DEBUGINFOD_URLS"),
-        );
-        let ours = childrens_time() - start;
+        let mut runs: Vec<_> = runs.iter().map(|run| run[index]).collect();
+        runs.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let (ours, peak) = runs[RUNS / 2];
 
         let start = childrens_time();
         support::run(
@@ -52,9 +51,21 @@ fn main() {
         );
         let theirs = childrens_time() - start;
         let size = fs::metadata(&file).unwrap().len() / 1_000_000;
-        let peak = peak.parse::<u64>().unwrap() * 1024 / 1_000_000;
         println!("| {samples} | {size} MB | {ours:.2} s | {peak} MB | {theirs:.2} s |");
     }
+}
+
+/// Returns the CPU seconds and the megabytes that one report takes.
+fn report(scene: &Scene) -> (f64, u64) {
+    let start = childrens_time();
+    let peak = support::run(
+        Command::new(env::current_exe().unwrap())
+            .args(["report", "--format", "folded", "-o", "/dev/null", "-i"])
+            .arg(scene.path("perf.data"))
+            .env_remove("DEBUGINFOD_URLS"),
+    );
+    let megabytes = peak.parse::<u64>().unwrap() * 1024 / 1_000_000;
+    (childrens_time() - start, megabytes)
 }
 
 /// Returns the CPU seconds of all children so far. Both programs have one thread, and this measure

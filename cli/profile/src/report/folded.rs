@@ -8,6 +8,9 @@ use super::labels::Detail;
 use super::samples::Samples;
 use super::stacks::Stacks;
 
+/// Sorted stacks are scattered in memory. Copying so many at a time lets their cache misses overlap.
+const BATCH: usize = 128;
+
 pub(super) fn write(samples: &mut Samples, out: &mut impl Write) -> Result<()> {
     let (stacks, labels) = Stacks::collect(samples, Detail::Names)?;
 
@@ -32,21 +35,27 @@ pub(super) fn write(samples: &mut Samples, out: &mut impl Write) -> Result<()> {
         |path: &[u32]| std::array::from_fn::<_, 4, _>(|at| path.get(at).map_or(0, |id| id + 1));
     let mut order: Vec<_> = stacks
         .iter()
-        .map(|stack| (start(&stack.0), stack))
+        .map(|(path, total)| (start(path), &**path, total.count(samples.event())))
+        .filter(|&(.., count)| count > 0)
         .collect();
-    order.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| a.1 .0.cmp(&b.1 .0)));
+    order.sort_unstable();
 
-    for (_, (path, total)) in order {
-        let count @ 1.. = total.count(samples.event()) else {
-            continue;
-        };
-        for (depth, &rank) in path.iter().enumerate() {
-            if depth > 0 {
-                out.write_all(b";")?;
-            }
-            out.write_all(names[rank as usize].0.as_bytes())?;
+    let mut paths = Vec::new();
+    for batch in order.chunks(BATCH) {
+        paths.clear();
+        for (_, path, _) in batch {
+            paths.extend_from_slice(path);
         }
-        writeln!(out, " {count}")?;
+        let mut ranks = paths.iter();
+        for (_, path, count) in batch {
+            for (depth, &rank) in ranks.by_ref().take(path.len()).enumerate() {
+                if depth > 0 {
+                    out.write_all(b";")?;
+                }
+                out.write_all(names[rank as usize].0.as_bytes())?;
+            }
+            writeln!(out, " {count}")?;
+        }
     }
     Ok(())
 }
