@@ -69,8 +69,9 @@ impl Gate {
         self.all_places.iter().take(self.places)
     }
 
-    /// Context: any.
-    fn try_enter(&self, user: u32) -> Option<Pass<'_>> {
+    /// Takes a place if one is free now. Context: task.
+    pub(crate) fn try_enter(&self) -> Option<Pass<'_>> {
+        let user = User::current().0;
         let own = self.places().filter(|it| it.user.load(Relaxed) == user);
         if own.clone().count() >= self.share {
             return None;
@@ -94,7 +95,7 @@ impl Gate {
     pub(crate) fn enter(&self, patience: u64) -> Result<Pass<'_>> {
         let (user, start) = (User::current().0, cpu::now());
         loop {
-            if let Some(pass) = self.try_enter(user) {
+            if let Some(pass) = self.try_enter() {
                 return Ok(pass);
             }
             let long_ago = cpu::now().saturating_sub(patience);

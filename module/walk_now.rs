@@ -206,7 +206,10 @@ pub(crate) fn walk(
         shared.rules.with(walk).unwrap_or((0, End::Busy))
     });
     Walked {
-        missed: map.missed.or(stack.missed),
+        // The walker does without some of the words that it asks for.
+        missed: map
+            .missed
+            .or(stack.missed.filter(|_| walked.end.needs_sleep())),
         ..walked
     }
 }

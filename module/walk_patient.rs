@@ -236,7 +236,9 @@ impl CodeMap for Map<'_> {
             let mut image = image?;
             let mut object = cache.register(&mut image, abi::Object::WALK).ok()?;
             cache.build(&object, &mut image, self.sources).ok()?;
-            if object.bytes() > LARGE_TABLE {
+            let is_large = object.bytes() > LARGE_TABLE;
+            self.pass = is_large.then(|| gate::HOLDERS.try_enter()).flatten();
+            if is_large && self.pass.is_none() {
                 drop(object);
                 self.pass = Some(gate::HOLDERS.enter(PATIENCE).ok()?);
                 object = cache.get(image.key())?;

@@ -133,7 +133,9 @@ impl AddressSpace {
     fn lock<T>(&self, turn: fn() -> Result<T>) -> bool {
         let mm = self.0.as_raw().cast();
         // SAFETY: The mm has users.
-        unsafe { sf_mm_try_lock(mm) || turn().is_ok_and(|_turn| sf_mm_lock(mm)) }
+        unsafe {
+            sf_mm_try_lock(mm) || turn().map_or_else(|_| sf_mm_try_lock(mm), |_turn| sf_mm_lock(mm))
+        }
     }
 
     /// Describes an address, and gives the file if it is [`Kind::FileText`]. If the map is locked,

@@ -85,25 +85,27 @@ impl<M: Memory> Instructions<'_, M> {
         &mut self,
         pc: u64,
         mut judge: impl FnMut(u64, u32) -> Option<T>,
-    ) -> Option<T> {
-        const PAIRS: usize = 6;
-        let mut at = pc;
-        for _ in 0..PAIRS {
-            // Code that has just run is in memory, so this never waits for any.
-            let pair = match at.wrapping_sub(self.mapping.start) {
-                4 => self.word(self.mapping.start).unwrap_or(0) << 32,
-                _ => self.word(at.wrapping_sub(8)).unwrap_or(0),
-            };
-            for instruction in [(pair >> 32) as u32, pair as u32] {
-                at = at.wrapping_sub(4);
-                if aarch64::ends_block(instruction) {
-                    return None;
-                } else if let Some(answer) = judge(at, instruction) {
-                    return Some(answer);
-                }
+    ) -> Result<Option<T>, End> {
+        const LONGEST_PROLOGUE: usize = 12;
+        let (mut at, mut pair) = (pc, 0);
+        for count in 0..LONGEST_PROLOGUE {
+            at = at.wrapping_sub(4);
+            let is_upper = at & 4 != 0;
+            if count == 0 || is_upper {
+                pair = match self.word(at & !7) {
+                    Err(End::Busy) => return Err(End::Busy),
+                    // Code that has just run is in memory. An aligned read stays in its page.
+                    word => word.unwrap_or(0),
+                };
+            }
+            let instruction = (if is_upper { pair >> 32 } else { pair }) as u32;
+            if aarch64::ends_block(instruction) {
+                break;
+            } else if let Some(answer) = judge(at, instruction) {
+                return Ok(Some(answer));
             }
         }
-        None
+        Ok(None)
     }
 
     /// Whether `pc` is in the few instructions of `clone` that parent and child share.

@@ -228,7 +228,7 @@ impl<M: Memory> Walker<'_, M> {
                 let (len, inside) = (trace.len, text.start..text.end.wrapping_sub(1));
                 let is_stale = self.arch() == Arch::Aarch64
                     && self.has_all_registers()
-                    && self.row_is_stale(&text);
+                    && self.row_is_stale(&text)?;
                 if is_stale {
                     self.step_by_code(&text, trace.push(self.pc)?)?;
                 } else if self.can_take_ordinary_steps() {

@@ -83,7 +83,7 @@ impl<M: Memory> Walker<'_, M> {
     /// Whether the base of the CFA has just changed, and the row has not. LLVM describes an aarch64
     /// function that is optimised for size only as it is at its calls.
     #[inline(never)]
-    pub(super) fn row_is_stale(&mut self, text: &Text<'_>) -> bool {
+    pub(super) fn row_is_stale(&mut self, text: &Text<'_>) -> Result<bool, End> {
         let (pc, origin) = (self.pc, text.bias.wrapping_add(text.table.origin()));
         let row = |address: u64| text.table.find(Arch::Aarch64, address.wrapping_sub(origin));
         let at_last_change = |at, instruction| {
@@ -96,7 +96,7 @@ impl<M: Memory> Walker<'_, M> {
             };
             changes_base.then(|| row(at) == Some(now))
         };
-        self.instructions(text).find_before(pc, at_last_change) == Some(true)
+        Ok(self.instructions(text).find_before(pc, at_last_change)? == Some(true))
     }
 
     /// Does what [`Self::step`] does, where the row is stale.
