@@ -43,9 +43,12 @@ static bool filter(struct uprobe_consumer *consumer, struct mm_struct *mm)
 		return sf_perf_follows(current, sink_of(consumer));
 
 	guard(rcu)();
-	for_each_process_thread(process, thread)
-		if (READ_ONCE(thread->mm) == mm && sf_perf_follows(thread, sink_of(consumer)))
-			return true;
+	/* With lockdep, for_each_thread() refers to tasklist_lock, which is not exported. */
+	for_each_process(process)
+		list_for_each_entry_rcu(thread, &process->signal->thread_head, thread_node)
+			if (READ_ONCE(thread->mm) == mm &&
+			    sf_perf_follows(thread, sink_of(consumer)))
+				return true;
 	return false;
 }
 
