@@ -2,6 +2,7 @@
 
 //! Tests of the library through its public interface, as one program so that it links once.
 
+mod contexts;
 mod eh_frame;
 mod fixtures;
 mod hostile;

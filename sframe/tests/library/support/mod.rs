@@ -5,6 +5,7 @@
 pub mod cfi;
 pub mod elf;
 pub mod process;
+pub mod scene;
 pub mod sframe;
 
 use object::{Object, ObjectSection, ObjectSymbol};
