@@ -200,14 +200,16 @@ impl Cache {
         Some((slot, churn))
     }
 
-    /// Makes sure of an object's table for `sources`. Context: task, may sleep.
+    /// Makes sure of an object's table for `sources`: one that has a link-time address, or the
+    /// whole. Context: task, may sleep.
     pub(crate) fn build(
         &self,
         object: &Object,
         image: &mut Image,
         sources: Sources,
+        address: Option<u64>,
     ) -> Result<(), Interrupted> {
-        if let Some(stats) = self.counted(object.build(image, sources))? {
+        if let Some(stats) = self.counted(object.build(image, sources, address))? {
             self.account_for(object, stats);
         }
         Ok(())

@@ -90,7 +90,7 @@ impl DropIn {
         // Since frame pointers lose the caller of a leaf, perf's reports add x30 - 1 on aarch64,
         // unless they find just that address there. With x30 itself they would show it twice.
         if let (Arch::Aarch64, Some([_, caller, ..])) = (ARCH, frames.get_mut(..length)) {
-            if *caller == regs.general[30] & !regs.pac_mask {
+            if Some(*caller) == regs.general.get(30).map(|x30| x30 & !regs.pac_mask) {
                 *caller = caller.wrapping_sub(1);
             }
         }

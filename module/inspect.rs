@@ -3,6 +3,7 @@
 //! Looking at another task without stopping or waking it. Context of all: task, may sleep.
 
 use crate::{
+    gate::PATIENCE,
     memory::zeros,
     object::{load_bias, read_layout},
     recording::Recording,
@@ -12,7 +13,7 @@ use crate::{
         stack::{End, Sources},
     },
     sys::{
-        cpu::{self, SECOND},
+        cpu,
         mm::Kind,
         task::{self, Phase, UserRegs},
     },
@@ -22,8 +23,7 @@ use crate::{
 };
 use kernel::{prelude::*, task::Task};
 
-/// How long to try for the stack of a task that keeps moving.
-const PATIENCE: u64 = 2 * SECOND;
+/// How often, at least, to try for the stack of a task that keeps moving.
 const MIN_TRIES: u32 = 32;
 
 /// Walks a task that is off the CPU, and runs `meanwhile`. Gives `None` unless it stayed off.

@@ -127,7 +127,12 @@ impl Ledger {
 
     /// Tells whether somebody is asking for stacks, or was within the last minute. Context: any.
     pub(crate) fn is_in_demand(&self) -> bool {
-        self.recordings.load(Relaxed) != 0 || cpu::now() < self.demand_until.load(Relaxed)
+        self.recordings.load(Relaxed) != 0 || self.drop_in_is_in_demand()
+    }
+
+    /// Tells whether perf or BPF has asked within the last minute. Context: any.
+    pub(crate) fn drop_in_is_in_demand(&self) -> bool {
+        cpu::now() < self.demand_until.load(Relaxed)
     }
 
     /// Notes a request for a stack. It writes shared memory at most once a second. Context: any.

@@ -45,6 +45,7 @@ mod sframe;
 mod stretch;
 #[expect(unsafe_code)]
 mod sys;
+mod tables;
 mod walk_now;
 mod walk_patient;
 mod warm;
@@ -55,7 +56,7 @@ use jit::{Jit, Spaces};
 use kernel::{prelude::*, sync::Arc};
 use ledger::Ledger;
 use session::{Services, Session};
-use sframe::{arch::Arch, walk::RuleCache};
+use sframe::arch::Arch;
 use sys::{
     cpu::Scratch,
     device::Device,
@@ -64,6 +65,7 @@ use sys::{
     tracepoint::{Hook, Point},
     work,
 };
+use walk_now::Leftovers;
 use warm::Warmer;
 
 module! {
@@ -89,7 +91,7 @@ const ARCH: Arch = Arch::Aarch64;
 struct Shared {
     cache: Arc<Cache>,
     spaces: Arc<Spaces>,
-    rules: Arc<Scratch<RuleCache>>,
+    leftovers: Arc<Scratch<Leftovers>>,
     ledger: Arc<Ledger>,
 }
 
@@ -112,7 +114,7 @@ impl kernel::Module for SFrameUnwind {
         let shared = Shared {
             cache: Cache::new(byte_limit)?,
             spaces: Spaces::new()?,
-            rules: Arc::new(Scratch::new()?, GFP_KERNEL)?,
+            leftovers: Arc::new(Scratch::new()?, GFP_KERNEL)?,
             ledger: Ledger::new()?,
         };
         let jit = Jit::new(module, shared.spaces.clone())?;

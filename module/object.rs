@@ -9,7 +9,7 @@ use crate::{
     sframe::{
         elf::{Interrupted, Layout},
         stack::Sources,
-        table::{Stats, Table},
+        table::{Pieces, Stats, Table},
         Error,
     },
     stretch::Stretch,
@@ -19,17 +19,18 @@ use crate::{
         mm::Mapping,
         task::User,
     },
+    tables::{Slot, Tables},
     ARCH,
 };
-use kernel::sync::{
-    atomic::{Atomic, Relaxed},
-    SetOnce,
-};
+use kernel::sync::atomic::{Atomic, Relaxed};
 
 /// After so many changes in a short time, a file is not read again for its ctime alone, which a
 /// stranger may be moving. For that long, a rewrite goes unseen if it keeps the size and the mtime.
 const RESTLESS: u32 = 4;
 const CTIME_TRUST: u64 = 10 * SECOND;
+
+/// A file that holds this much gets no further pieces. No whole table is as large.
+const MAX_BYTES: u64 = 64 << 20;
 
 /// Turns a file's own fault into `None`, which is remembered. A shortage or an I/O error is not, or
 /// one process could spoil the file for all.
@@ -74,8 +75,10 @@ pub(crate) struct Object {
     trusted_until: u64,
     pub(crate) churn: Churn,
     pub(crate) layout: Option<Layout>,
-    /// One for each choice of `.sframe` and `.eh_frame`. `None` inside is a refusal.
-    tables: [SetOnce<Option<Table<Kvmalloc>>>; 4],
+    /// One for each choice of `.sframe` and `.eh_frame`.
+    tables: [Tables; 4],
+    /// The memory that it holds.
+    bytes: Atomic<u64>,
     building: Gate,
     /// It was used since the cache last looked for something to drop.
     used: Atomic<u32>,
@@ -96,6 +99,7 @@ impl Object {
             churn,
             layout,
             tables: Default::default(),
+            bytes: Atomic::new(size_of::<Self>() as u64),
             building: Gate::new(1, 1),
             used: Atomic::new(1),
         }
@@ -108,7 +112,7 @@ impl Object {
     }
 
     /// Context: any.
-    fn slot(&self, sources: Sources) -> &SetOnce<Option<Table<Kvmalloc>>> {
+    fn tables(&self, sources: Sources) -> &Tables {
         let [neither, sframe, eh_frame, both] = &self.tables;
         let wants = |source| sources.contains(source);
         match (wants(Sources::SFRAME), wants(Sources::EH_FRAME)) {
@@ -121,50 +125,90 @@ impl Object {
 
     /// Tells whether a walk with these sources has nothing to wait for. Context: any.
     pub(crate) fn is_ready(&self, sources: Sources) -> bool {
-        self.layout.is_none() || self.slot(sources).as_ref().is_some()
+        self.layout.is_none() || self.tables(sources).whole.as_ref().is_some()
     }
 
-    /// Describes a mapping of the file, unless its table is still to be built. Context: any.
+    /// Tells whether it is large enough to be compiled in pieces. Context: any.
+    pub(crate) fn is_divided(&self, sources: Sources) -> bool {
+        (self.layout.as_ref()).is_some_and(|layout| Pieces::new(layout, sources).count() > 1)
+    }
+
+    /// Returns the link-time address of one in a mapping, if the file has code there. Context: any.
+    pub(crate) fn link_address(&self, mapping: &Mapping, address: u64) -> Option<u64> {
+        Some(address.wrapping_sub(load_bias(self.layout.as_ref()?, mapping)?))
+    }
+
+    /// Describes a mapping of the file around an address, unless the table for that is still to be
+    /// built. Context: any.
     #[inline]
-    pub(crate) fn stretch(&self, mapping: &Mapping, sources: Sources) -> Option<Stretch<'_>> {
+    pub(crate) fn stretch(
+        &self,
+        mapping: &Mapping,
+        address: u64,
+        sources: Sources,
+    ) -> Option<Stretch<'_>> {
         // Look first, so that the CPUs can go on sharing the cache line.
         if self.used.load(Relaxed) == 0 {
             self.used.store(1, Relaxed);
         }
         let mut stretch = Stretch::bare(mapping);
-        if let Some(layout) = &self.layout {
-            let table = self.slot(sources).as_ref()?;
-            stretch.table = table.as_ref().zip(load_bias(layout, mapping));
+        if let Some(bias) = (self.layout.as_ref()).and_then(|layout| load_bias(layout, mapping)) {
+            let (table, range) = self.tables(sources).find(address, bias)?;
+            stretch.narrow(range);
+            stretch.table = table.map(|table| (table, bias));
         }
         Some(stretch)
     }
 
-    /// Makes sure of the table for `sources`. If this call built it, gives its figures, or `None`
-    /// inside for a refusal. Context: task, may sleep.
+    /// Returns the piece that has a link-time address, if there are pieces, and the slot for that or
+    /// for the whole. Context: task, may sleep.
+    #[inline(never)]
+    fn slot(&self, sources: Sources, address: Option<u64>) -> Option<(Option<usize>, &Slot)> {
+        let (tables, pieces) = (
+            self.tables(sources),
+            Pieces::new(self.layout.as_ref()?, sources),
+        );
+        let Some(address) = address.filter(|_| pieces.count() > 1) else {
+            return Some((None, &tables.whole));
+        };
+        let piece = pieces.find(address);
+        let (slot, bytes) = tables.piece(pieces, piece)?;
+        self.bytes.add(bytes as u64, Relaxed);
+        Some((Some(piece), slot))
+    }
+
+    /// Makes sure of a table for `sources`: one that has a link-time address, or the whole. If this
+    /// call built it, gives its figures, or `None` inside for a refusal. Context: task, may sleep.
     pub(crate) fn build(
         &self,
         image: &mut Image,
         sources: Sources,
+        address: Option<u64>,
     ) -> Result<Option<Option<Stats>>, Interrupted> {
-        let Some(layout) = &self.layout else {
+        let Some(layout) = self.layout.as_ref().filter(|_| !self.is_ready(sources)) else {
             return Ok(None);
         };
-        if self.is_ready(sources) {
+        let (piece, slot) = self.slot(sources, address).ok_or(Interrupted)?;
+        if slot.as_ref().is_some() {
             return Ok(None);
         }
         image.check_reach()?;
         // All threads of a process tend to miss at once, and one build will do. But the builder
         // may be starved or stuck, which must not hold up the others.
         let _builder = self.building.enter(PATIENCE);
-        if self.is_ready(sources) {
+        if slot.as_ref().is_some() || self.is_ready(sources) {
             return Ok(None);
         }
         let _turn = image.turn(false)?;
         // A table is large, and each move of one would take kernel stack that the build needs.
         let reading = image.begin_reading()?;
-        let mut built = Table::build(image, layout, sources | Sources::FP);
+        let mut built = match piece {
+            None => Table::build(image, layout, sources | Sources::FP),
+            Some(_) if self.bytes() > MAX_BYTES => Err(Error::TooManyRows),
+            Some(piece) => Table::build_piece(image, layout, sources | Sources::FP, piece),
+        };
         image.end_reading(reading)?;
-        self.keep(&mut built, sources)
+        self.keep(&mut built, slot)
     }
 
     /// Takes the outcome of a build, and answers as [`Self::build`] does. Context: task.
@@ -172,23 +216,26 @@ impl Object {
     fn keep(
         &self,
         built: &mut Result<Table<Kvmalloc>, Error>,
-        sources: Sources,
+        slot: &Slot,
     ) -> Result<Option<Option<Stats>>, Interrupted> {
         let table = lasting(core::mem::replace(built, Err(Error::Interrupted)))?;
         let stats = table.as_ref().map(Table::stats);
-        Ok(self.slot(sources).populate(table).then_some(stats))
+        Ok(slot.populate(table).then(|| {
+            (self.bytes).add(stats.map_or(0, |stats| stats.bytes as u64), Relaxed);
+            stats
+        }))
     }
 
-    /// Returns the figures of the tables that exist, the widest choice last. Context: any.
+    /// Returns the figures for each choice of sources that has tables, the widest last.
+    ///
+    /// Context: task.
     pub(crate) fn stats(&self) -> impl Iterator<Item = Stats> + '_ {
-        let tables = self.tables.iter().filter_map(SetOnce::as_ref);
-        tables.flatten().map(Table::stats)
+        (self.tables.iter()).filter_map(|tables| tables.stats().reduce(Stats::plus))
     }
 
     /// Returns the memory that the file holds. Context: any.
     pub(crate) fn bytes(&self) -> u64 {
-        let tables = self.stats().map(|stats| stats.bytes as u64);
-        tables.fold(size_of::<Self>() as u64, u64::saturating_add)
+        self.bytes.load(Relaxed)
     }
 
     /// Tells whether it was used since the last call. Context: any.

@@ -13,7 +13,10 @@ use crate::{
         abi::{self, Fetch},
         walk::Memory,
     },
-    sys::{task::UserRegs, uprobe::Handler},
+    sys::{
+        task::{UserRegs, GENERAL_REGISTERS},
+        uprobe::Handler,
+    },
     walk_patient::{Pages, Process, Trace},
 };
 use kernel::{prelude::*, sync::Arc};
@@ -80,7 +83,7 @@ impl Prober {
 }
 
 fn is_valid(fetch: &Fetch) -> bool {
-    fetch.base <= Fetch::PC
+    (fetch.base == Fetch::PC || usize::from(fetch.base) < GENERAL_REGISTERS)
         && usize::from(fetch.pointers) < fetch.offsets.len()
         && matches!(fetch.size, Fetch::VALUE | Fetch::STRING | 1..=16)
         && fetch.reserved == [0; 5]

@@ -11,11 +11,12 @@ use crate::{
     sys::mm::{Kind, Mapping},
 };
 
-/// What the library's [`Text`] says, in a quarter of the bytes: a walk copies it several times.
+/// What the library's [`Text`] says, in a third of the bytes: a walk copies it several times.
 #[derive(Clone, Copy)]
 pub(crate) struct Stretch<'a> {
     pub(crate) start: u64,
     pub(crate) end: u64,
+    mapping: (u64, u64),
     /// The table, and what is added to its addresses.
     pub(crate) table: Option<(&'a Table<Kvmalloc>, u64)>,
     vdso: bool,
@@ -27,9 +28,16 @@ impl<'a> Stretch<'a> {
         Self {
             start: mapping.range().start,
             end: mapping.range().end,
+            mapping: (mapping.range().start, mapping.range().end),
             table: None,
             vdso: mapping.kind() == Kind::Vdso,
         }
+    }
+
+    /// Leaves only what is in `range`.
+    #[inline]
+    pub(crate) fn narrow(&mut self, range: core::ops::Range<u64>) {
+        (self.start, self.end) = (self.start.max(range.start), self.end.min(range.end));
     }
 
     #[inline(always)]
@@ -38,6 +46,7 @@ impl<'a> Stretch<'a> {
             Code::Text(Text {
                 start: self.start,
                 end: self.end,
+                mapping: self.mapping,
                 bias,
                 table,
                 vdso: self.vdso,

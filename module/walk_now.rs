@@ -8,16 +8,23 @@ use crate::{
     jit::Space,
     sframe::{
         stack::{End, Source, Sources},
-        walk::{Code, CodeMap, Memory, Registers, RuleCache},
+        walk::{Code, CodeMap, Memory, Registers, Version, WalkCache},
     },
     stretch::Stretch,
     sys::{
-        mm::{Kind, Mapping, MmId, NoFault},
+        mm::{self, Kind, Mapping, MmId, NoFault, Recent},
         task::{self, UserRegs},
     },
     Shared, ARCH,
 };
 use kernel::sync::rcu;
+
+/// What the walks on one CPU leave for the next. Any of it is checked before it is used.
+#[derive(zerocopy_derive::FromZeros)]
+pub(crate) struct Leftovers {
+    mappings: Recent,
+    cache: WalkCache,
+}
 
 /// Where a walk puts its frames. The shorter of the two is the depth limit.
 pub(crate) struct Frames<'a> {
@@ -50,10 +57,10 @@ impl Walked {
 pub(crate) fn run(
     regs: &UserRegs,
     out: &mut Frames<'_>,
-    walker: impl FnOnce(&Registers, &mut [u64], &mut [u8]) -> (usize, End),
+    walker: impl FnOnce(&Registers<'_>, &mut [u64], &mut [u8]) -> (usize, End),
 ) -> Walked {
     let (frames, end) = if !regs.compat {
-        let registers = Registers::new(ARCH, regs.pc, regs.general).with_pac_mask(regs.pac_mask);
+        let registers = Registers::new(ARCH, regs.pc, &regs.general).with_pac_mask(regs.pac_mask);
         walker(&registers, out.addresses, out.sources)
     } else if let ([address, ..], [source, ..]) = (&mut *out.addresses, &mut *out.sources) {
         (*address, *source) = (regs.pc, Source::None as u8);
@@ -87,7 +94,9 @@ pub(crate) fn classify<'a>(
     let mut stretch = Stretch::bare(mapping);
     let is_registered = registered.is_some_and(|space| space.refine(address, &mut stretch));
     if !is_registered && mapping.key().is_some() {
-        stretch.table = of_file().ok_or(End::NoTable)?.table;
+        let file = of_file().ok_or(End::NoTable)?;
+        stretch.narrow(file.start..file.end);
+        stretch.table = file.table;
     }
     found(stretch);
     Ok(stretch.code())
@@ -127,6 +136,11 @@ impl Memory for Stack<'_> {
         let word = self.reader.read(address);
         word.ok_or_else(|| self.explain(address))
     }
+
+    #[inline(always)]
+    fn read_many(&mut self, addresses: &[u64], words: &mut [u64]) -> Option<()> {
+        self.reader.read_many(addresses, words)
+    }
 }
 
 struct Map<'a> {
@@ -135,8 +149,9 @@ struct Map<'a> {
     sources: Sources,
     on_miss: OnMiss,
     rcu: &'a rcu::Guard,
+    recent: &'a mut Recent,
     /// Stacks go back and forth between a few files.
-    seen: [Option<Stretch<'a>>; 3],
+    seen: [Option<Stretch<'a>>; 4],
     next: usize,
     missed: Option<u64>,
 }
@@ -147,13 +162,13 @@ impl CodeMap for Map<'_> {
         if let Some(text) = seen.find(|text| (text.start..text.end).contains(&address)) {
             return Ok(text.code());
         }
-        let mapping = Mapping::peek(address, self.rcu);
+        let mapping = Mapping::peek_with(address, Some(self.recent), self.rcu);
         if mapping.kind() == Kind::Busy {
             self.missed.get_or_insert(address);
         }
         let of_file = || {
             let object = self.shared.cache.peek(mapping.key()?, self.rcu);
-            let stretch = object.and_then(|object| object.stretch(&mapping, self.sources));
+            let stretch = object.and_then(|object| object.stretch(&mapping, address, self.sources));
             stretch.or_else(|| {
                 self.missed.get_or_insert(address);
                 (self.on_miss == OnMiss::Guess).then(|| Stretch::bare(&mapping))
@@ -163,8 +178,19 @@ impl CodeMap for Map<'_> {
             if let Some(place) = self.seen.get_mut(self.next) {
                 *place = Some(stretch);
             }
-            self.next = self.next.wrapping_add(1) % 3;
+            self.next = self.next.wrapping_add(1) % 4;
         })
+    }
+
+    /// Registered code comes and goes with no change of the map. A file that is rewritten in place
+    /// makes none either, but the frames that are on the stack were made by its old code.
+    #[inline]
+    fn version(&mut self) -> Option<Version> {
+        let map = mm::Version::current().filter(|_| self.registered.is_none())?;
+        Some([
+            map.serial,
+            map.changes << 8 | u64::from(self.sources.bits()),
+        ])
     }
 
     fn probed_return(&mut self, sp: u64) -> Option<u64> {
@@ -187,29 +213,31 @@ pub(crate) fn walk(
         rcu: &rcu,
         missed: None,
     };
-    let mut map = Map {
-        shared,
-        registered: MmId::current()
-            .and_then(|mm| shared.spaces.peek(mm, &rcu))
-            .map(|space| &**space),
-        sources,
-        on_miss,
-        rcu: &rcu,
-        seen: [None; 3],
-        next: 0,
-        missed: None,
-    };
-    let walked = run(regs, out, |registers, addresses, kinds| {
-        let walk = |rules: &mut RuleCache| {
-            rules.walk(registers, sources, &mut stack, &mut map, addresses, kinds)
+    let walk = |left: &mut Leftovers| {
+        let mut map = Map {
+            shared,
+            registered: MmId::current()
+                .and_then(|mm| shared.spaces.peek(mm, &rcu))
+                .map(|space| &**space),
+            sources,
+            on_miss,
+            rcu: &rcu,
+            recent: &mut left.mappings,
+            seen: [None; 4],
+            next: 0,
+            missed: None,
         };
-        shared.rules.with(walk).unwrap_or((0, End::Busy))
-    });
-    Walked {
-        // The walker does without some of the words that it asks for.
-        missed: map
-            .missed
-            .or(stack.missed.filter(|_| walked.end.needs_sleep())),
-        ..walked
-    }
+        let walked = run(regs, out, |registers, addresses, kinds| {
+            (left.cache).walk(registers, sources, &mut stack, &mut map, addresses, kinds)
+        });
+        Walked {
+            // The walker does without some of the words that it asks for.
+            missed: map
+                .missed
+                .or(stack.missed.filter(|_| walked.end.needs_sleep())),
+            ..walked
+        }
+    };
+    let walked = shared.leftovers.with(walk);
+    walked.unwrap_or(Walked::empty(End::Busy))
 }

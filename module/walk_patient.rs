@@ -235,15 +235,19 @@ impl CodeMap for Map<'_> {
         let of_file = || {
             let mut image = image?;
             let mut object = cache.register(&mut image, abi::Object::WALK).ok()?;
-            cache.build(&object, &mut image, self.sources).ok()?;
-            let is_large = object.bytes() > LARGE_TABLE;
+            if let place @ Some(_) = object.link_address(&mapping, address) {
+                cache.build(&object, &mut image, self.sources, place).ok()?;
+            }
+            let is_large = object.bytes() > LARGE_TABLE || object.is_divided(self.sources);
             self.pass = is_large.then(|| gate::HOLDERS.try_enter()).flatten();
             if is_large && self.pass.is_none() {
                 drop(object);
                 self.pass = Some(gate::HOLDERS.enter(PATIENCE).ok()?);
                 object = cache.get(image.key())?;
             }
-            self.object.insert(object).stretch(&mapping, self.sources)
+            self.object
+                .insert(object)
+                .stretch(&mapping, address, self.sources)
         };
         classify(address, &mapping, self.registered.as_deref(), of_file, drop)
     }

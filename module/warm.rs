@@ -3,11 +3,12 @@
 //! Bringing files into the cache before a walk that cannot wait needs them.
 //!
 //! Every exec registers its program and interpreter, and compiles those that have `.sframe`. All
-//! other work is done only while somebody is asking for stacks.
+//! other work is done only while somebody is asking for stacks. A large file is left to the walks,
+//! which compile the pieces that they need, except for perf and BPF: those cannot try again.
 
 use crate::{
     object::Object,
-    sframe::{abi, stack::Sources},
+    sframe::{abi, elf::Layout, stack::Sources},
     sys::{
         cpu::{self, SECOND},
         mm::Mapping,
@@ -111,8 +112,12 @@ impl Registrar {
 
     /// Tells whether to build a file's table before any walk needs it. Context: any.
     fn lacks_table(&self, object: &Object) -> bool {
-        let sframe = || object.layout.as_ref()?.sframe_address();
-        !object.is_ready(Sources::ALL) && (sframe().is_some() || self.shared.ledger.is_in_demand())
+        let (ledger, layout) = (&self.shared.ledger, object.layout.as_ref());
+        !object.is_ready(Sources::ALL)
+            && match object.is_divided(Sources::ALL) {
+                true => ledger.drop_in_is_in_demand(),
+                false => layout.and_then(Layout::sframe_address).is_some() || ledger.is_in_demand(),
+            }
     }
 
     /// Tells whether there is nothing to do for a mapping's file. Context: any.
@@ -131,7 +136,7 @@ impl Registrar {
         if self.lacks_table(&object) {
             self.shared
                 .cache
-                .build(&object, &mut image, Sources::ALL)
+                .build(&object, &mut image, Sources::ALL, None)
                 .ok()?;
         }
         Some(())

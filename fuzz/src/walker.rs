@@ -65,8 +65,13 @@ pub fn run(input: &[u8]) {
         .probes
         .extend(has(6).then_some((words[1], words[2])));
     process.registers.copy_from_slice(&words[1..REGISTERS]);
-    // This also demands the same stack with and without the cache of rules.
+    // This also demands the same stack with and without a cache.
     let stack = process.put(0, &words[REGISTERS..]).walk(words[0]);
+
+    // The next walk is of a stack that has changed a little, and must take over no stale frame.
+    let place = words[3] % (WORDS - REGISTERS) as u64 * 8;
+    let reads = process.memory.reads;
+    process.put(place, &words[4..5]).walk(words[0]);
 
     let mut callers = stack.addresses.iter().skip(1);
     let text = TEXT..=TEXT + TEXT_SIZE;
@@ -74,11 +79,7 @@ pub fn run(input: &[u8]) {
     assert!(stack.end != End::Depth || stack.addresses.len() == DEPTH);
     // A walk may start twice. It reads a few words for each frame and each instruction.
     let most = 2 * (32 * DEPTH + 4 * SCANNED_INSTRUCTIONS as usize);
-    assert!(
-        process.memory.reads <= most,
-        "{} reads",
-        process.memory.reads
-    );
+    assert!(reads <= most, "{reads} reads");
 }
 
 pub fn seeds(file: &[u8]) -> Vec<Vec<u8>> {

@@ -115,8 +115,7 @@ impl Space {
             Some(next) => range.end = next.text().start,
             None => {}
         }
-        text.start = text.start.max(range.start);
-        text.end = text.end.min(range.end);
+        text.narrow(range);
         registered
     }
 }

@@ -89,12 +89,13 @@ impl<T> PerCpu<T> {
     }
 }
 
-/// A `T` that any context can borrow. Each CPU has enough for the exceptions that can nest there.
+/// A `T` that any context can borrow. Each CPU has a second one, for an NMI or an exception that
+/// interrupts the use of the first.
 ///
 /// # Invariants
 ///
-/// A value is touched only by whoever changed its flag from 0 to 1.
-pub(crate) struct Scratch<T>(PerCpu<[Flagged<T>; 4]>);
+/// A value is touched only on its CPU, with interrupts off, by whoever changed its flag from 0 to 1.
+pub(crate) struct Scratch<T>(PerCpu<[Flagged<T>; 2]>);
 
 type Flagged<T> = (Atomic<u32>, UnsafeCell<KVBox<T>>);
 
@@ -110,7 +111,7 @@ impl<T: FromZeros> Scratch<T> {
             let value = unsafe { value.assume_init() };
             Ok((Atomic::new(0), UnsafeCell::new(value)))
         };
-        PerCpu::new(|| Ok([one()?, one()?, one()?, one()?])).map(Self)
+        PerCpu::new(|| Ok([one()?, one()?])).map(Self)
     }
 
     /// Lends a value to `action`, which runs with interrupts off. Context: any.

@@ -15,7 +15,8 @@ use kernel::{
 
 unsafe extern "C" {
     safe fn sf_mm_current() -> usize;
-    fn sf_mm_peek(address: u64, out: *mut Mapping);
+    safe fn sf_mm_version() -> Version;
+    fn sf_mm_peek(address: u64, recent: Option<&mut Recent>, out: *mut Mapping);
     fn sf_mm_try_lock(mm: *mut c_void) -> bool;
     fn sf_mm_lock(mm: *mut c_void) -> bool;
     fn sf_mm_find(mm: *mut c_void, address: u64, out: *mut Mapping) -> *mut c_void;
@@ -24,6 +25,7 @@ unsafe extern "C" {
     fn sf_nofault_end();
     safe fn sf_read_first_word(address: u64) -> Word;
     fn sf_read_word(address: u64) -> Word;
+    fn sf_read_words(addresses: *const u64, words: *mut u64, count: usize) -> bool;
 }
 
 /// What is at an address. It is `enum sf_mapping_kind`.
@@ -54,14 +56,31 @@ pub(crate) struct Mapping {
     kind: Kind,
 }
 
+/// The VMAs that one user of [`Mapping::peek_with`] has found lately. It is `struct sf_recent`.
+///
+/// # Invariants
+///
+/// It is all zeros, or as `sf_mm_peek` left it.
+#[derive(zerocopy_derive::FromZeros)]
+#[repr(C)]
+pub(crate) struct Recent([u64; 11]);
+
 impl Mapping {
     /// Describes an address of this task's, without taking a lock. Context: any.
     #[inline]
-    pub(crate) fn peek(address: u64, _rcu: &Guard) -> Self {
+    pub(crate) fn peek(address: u64, rcu: &Guard) -> Self {
+        Self::peek_with(address, None, rcu)
+    }
+
+    /// Does the same, and for a recent VMA in a time that does not depend on how many there are.
+    /// Context: any.
+    #[inline]
+    pub(crate) fn peek_with(address: u64, recent: Option<&mut Recent>, _rcu: &Guard) -> Self {
         let mut out = MaybeUninit::uninit();
-        // SAFETY: The guard shows the RCU section that it needs, and it writes every field.
+        // SAFETY: The guard shows the RCU section that it needs, `recent` is as it expects by that
+        // type's invariant, and it writes every field.
         unsafe {
-            sf_mm_peek(address, out.as_mut_ptr());
+            sf_mm_peek(address, recent, out.as_mut_ptr());
             out.assume_init()
         }
     }
@@ -107,6 +126,23 @@ impl MmId {
 
     pub(crate) fn bits(self) -> u64 {
         self.0 as u64
+    }
+}
+
+/// One state of one address space's map. It is `struct sf_version`.
+#[repr(C)]
+pub(crate) struct Version {
+    /// No other address space ever has the same.
+    pub(crate) serial: u64,
+    /// A count of changes, in 32 bits.
+    pub(crate) changes: u64,
+}
+
+impl Version {
+    /// Returns that of this task, unless its map is being changed. Context: any.
+    #[inline]
+    pub(crate) fn current() -> Option<Self> {
+        Some(sf_mm_version()).filter(|version| version.serial != 0)
     }
 }
 
@@ -217,6 +253,14 @@ impl NoFault {
             word
         };
         (word.failed == 0).then_some(word.value)
+    }
+
+    /// Reads the word at each address. It works only after a [`Self::read`] has. Context: any.
+    #[inline]
+    pub(crate) fn read_many(&mut self, addresses: &[u64], words: &mut [u64]) -> Option<()> {
+        (self.loaded && addresses.len() == words.len()).then_some(())?;
+        // SAFETY: Faults are disabled, it reads only a user's addresses, and both have that length.
+        unsafe { sf_read_words(addresses.as_ptr(), words.as_mut_ptr(), words.len()) }.then_some(())
     }
 }
 

@@ -60,12 +60,14 @@ impl User {
     }
 }
 
+pub(crate) const GENERAL_REGISTERS: usize = if cfg!(CONFIG_X86_64) { 16 } else { 32 };
+
 /// A task's registers in user mode. It is `struct sf_user_regs`.
 #[repr(C)]
 pub(crate) struct UserRegs {
     pub(crate) pc: u64,
     /// By DWARF number.
-    pub(crate) general: [u64; 32],
+    pub(crate) general: [u64; GENERAL_REGISTERS],
     /// The bits of a return address that pointer authentication uses.
     pub(crate) pac_mask: u64,
     /// The task runs 32-bit code.

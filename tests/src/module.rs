@@ -60,6 +60,8 @@ pub struct Object {
     pub sframe: Option<String>,
     /// What first brought the file into the module's cache.
     pub registered: Option<String>,
+    /// The rows of its tables.
+    pub rows: u64,
 }
 
 /// Returns the executable files of a process.

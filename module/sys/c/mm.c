@@ -4,6 +4,7 @@
 #include <linux/fs.h>
 #include <linux/highmem.h>
 #include <linux/mm.h>
+#include <linux/nospec.h>
 #include <linux/shmem_fs.h>
 #include <linux/uaccess.h>
 #include <linux/userfaultfd_k.h>
@@ -57,6 +58,26 @@ struct mm_struct *sf_mm_current(void)
 	return current->mm;
 }
 
+/* No other address space ever has the same, unless it is 0. On arm64 it may change. */
+static u64 serial(struct mm_struct *mm)
+{
+#ifdef CONFIG_X86_64
+	return mm->context.ctx_id;
+#else
+	return atomic64_read(&mm->context.id);
+#endif
+}
+
+struct sf_version sf_mm_version(void)
+{
+	struct mm_struct *mm = current->mm;
+	unsigned int seq;
+
+	if (!mm || !mmap_lock_speculate_try_begin(mm, &seq))
+		return (struct sf_version) {};
+	return (struct sf_version) { serial(mm), seq };
+}
+
 /* The caller holds the mmap lock. */
 struct file *sf_vma_describe(struct vm_area_struct *vma, struct sf_mapping *out)
 {
@@ -93,8 +114,38 @@ static bool peek_own_change(struct mm_struct *mm, u64 address, struct sf_mapping
 #endif
 }
 
+/*
+ * Does what vma_lookup() does, given the count of the mmap lock as read in this RCU section.
+ *
+ * A VMA that was found under the same count was still in the map when that was read. The count has
+ * only 32 bits, so VMAs are forgotten after at most 128 ticks, long before it could come round.
+ */
+static struct vm_area_struct *look_up(struct mm_struct *mm, unsigned int seq, u64 address,
+				      struct sf_recent *recent)
+{
+	u64 stamp = (u64)(jiffies >> 7) << 32 | seq, owner = serial(mm);
+	struct vm_area_struct *vma;
+
+	if (!recent || !owner)
+		return vma_lookup(mm, address);
+	if (recent->serial != owner || recent->stamp != stamp) {
+		recent->serial = owner;
+		recent->stamp = stamp;
+		recent->count = 0;
+	}
+	for (size_t i = 0; i < min_t(u64, recent->count, ARRAY_SIZE(recent->vmas)); i++) {
+		vma = recent->vmas[i];
+		if (address >= READ_ONCE(vma->vm_start) && address < READ_ONCE(vma->vm_end))
+			return vma;
+	}
+	vma = vma_lookup(mm, address);
+	if (vma)
+		recent->vmas[recent->count++ % ARRAY_SIZE(recent->vmas)] = vma;
+	return vma;
+}
+
 /* No lock will do here: releasing the mmap lock or a VMA lock can wake a task. */
-void sf_mm_peek(u64 address, struct sf_mapping *out)
+void sf_mm_peek(u64 address, struct sf_recent *recent, struct sf_mapping *out)
 {
 	struct mm_struct *mm = current->mm;
 	struct inode *inode;
@@ -110,7 +161,7 @@ void sf_mm_peek(u64 address, struct sf_mapping *out)
 		goto busy;
 	}
 	/* VMAs and files are SLAB_TYPESAFE_BY_RCU: readable, but not to be believed yet. */
-	file = describe(mm, vma_lookup(mm, address), out);
+	file = describe(mm, look_up(mm, seq, address, recent), out);
 	if (file) {
 		inode = READ_ONCE(file->f_inode);
 		if (mmap_lock_speculate_retry(mm, seq))
@@ -213,4 +264,25 @@ struct sf_word sf_read_word(u64 address)
 	if (get_user_inline(value, (u64 __user *)address))
 		return (struct sf_word) { .failed = 1 };
 	return (struct sf_word) { .value = value };
+}
+
+/* Opens user memory once for all, which on x86-64 costs far more than a read. */
+bool sf_read_words(const u64 *addresses, u64 *words, size_t count)
+{
+	const unsigned long size = TASK_SIZE_MAX;
+
+	if (!user_read_access_begin((void __user *)0, size))
+		return false;
+#pragma GCC unroll 4
+	for (size_t i = 0; i < count; i++) {
+		/* What is no user's address becomes 0. */
+		unsigned long address = array_index_nospec((unsigned long)addresses[i], size - 7);
+
+		unsafe_get_user(words[i], (u64 __user *)address, fault);
+	}
+	user_read_access_end();
+	return true;
+fault:
+	user_read_access_end();
+	return false;
 }

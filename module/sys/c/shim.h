@@ -41,7 +41,7 @@ enum sf_phase { SF_NO_USER_STACK, SF_EXITING, SF_IN_EXEC, SF_RUNNING };
 
 struct sf_user_regs {
 	u64 pc;
-	u64 general[32];
+	u64 general[IS_ENABLED(CONFIG_X86_64) ? 16 : 32];
 	u64 pac_mask;
 	bool compat;
 };
@@ -104,9 +104,22 @@ struct sf_word {
 	u64 failed;
 };
 
+struct sf_version {
+	u64 serial;
+	u64 changes;
+};
+
+struct sf_recent {
+	u64 serial;
+	u64 stamp;
+	u64 count;
+	struct vm_area_struct *vmas[8];
+};
+
 struct mm_struct *sf_mm_current(void);
+struct sf_version sf_mm_version(void);
 struct file *sf_vma_describe(struct vm_area_struct *vma, struct sf_mapping *out);
-void sf_mm_peek(u64 address, struct sf_mapping *out);
+void sf_mm_peek(u64 address, struct sf_recent *recent, struct sf_mapping *out);
 bool sf_mm_try_lock(struct mm_struct *mm);
 bool sf_mm_lock(struct mm_struct *mm);
 struct file *sf_mm_find(struct mm_struct *mm, u64 address, struct sf_mapping *out);
@@ -115,6 +128,7 @@ void sf_nofault_begin(void);
 void sf_nofault_end(void);
 struct sf_word sf_read_first_word(u64 address);
 struct sf_word sf_read_word(u64 address);
+bool sf_read_words(const u64 *addresses, u64 *words, size_t count);
 
 /* work.c */
 bool sf_work_add(struct callback_head *work);

@@ -46,17 +46,16 @@ bool sf_task_shares_memory(struct task_struct *task)
 #ifdef CONFIG_X86_64
 static void copy_regs(struct pt_regs *regs, struct sf_user_regs *out)
 {
-	*out = (struct sf_user_regs) {
-		.pc = regs->ip,
-		/* In DWARF's order. */
-		.general = {
-			regs->ax, regs->dx, regs->cx, regs->bx,
-			regs->si, regs->di, regs->bp, regs->sp,
-			regs->r8, regs->r9, regs->r10, regs->r11,
-			regs->r12, regs->r13, regs->r14, regs->r15,
-		},
-		.compat = !user_64bit_mode(regs),
-	};
+	u64 *next = out->general;
+
+	out->pc = regs->ip;
+	/* In DWARF's order. */
+	*next++ = regs->ax, *next++ = regs->dx, *next++ = regs->cx, *next++ = regs->bx;
+	*next++ = regs->si, *next++ = regs->di, *next++ = regs->bp, *next++ = regs->sp;
+	*next++ = regs->r8, *next++ = regs->r9, *next++ = regs->r10, *next++ = regs->r11;
+	*next++ = regs->r12, *next++ = regs->r13, *next++ = regs->r14, *next++ = regs->r15;
+	out->pac_mask = 0;
+	out->compat = !user_64bit_mode(regs);
 }
 #else
 static void copy_regs(struct pt_regs *regs, struct sf_user_regs *out)

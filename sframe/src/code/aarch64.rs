@@ -121,6 +121,11 @@ pub(in super::super) const fn moves_sp(instruction: u32) -> bool {
         || instruction & 0x3b20_07e0 == 0x3800_07e0
 }
 
+/// Whether the field that holds the base or the first source of most instructions is that of SP.
+pub(super) const fn may_name_sp(instruction: u32) -> bool {
+    bits(instruction, 5, 5) == SP
+}
+
 /// Whether an instruction is `ldp x29, x30` from the stack.
 pub(in super::super) const fn pops_record(instruction: u32) -> bool {
     instruction & 0xfe40_7fff == 0xa840_7bfd

@@ -79,28 +79,36 @@ impl<M: Memory> Instructions<'_, M> {
     }
 
     /// Goes back through the aarch64 instructions that lead straight up to `pc`, as far as the
-    /// longest prologue takes, until `judge` has an answer for one and its address.
+    /// longest prologue takes, until `judge` has an answer for one and its address. It is asked only
+    /// about those that may have SP as their base.
     #[inline]
     pub(super) fn find_before<T>(
         &mut self,
         pc: u64,
         mut judge: impl FnMut(u64, u32) -> Option<T>,
     ) -> Result<Option<T>, End> {
-        const LONGEST_PROLOGUE: usize = 12;
-        let (mut at, mut pair) = (pc, 0);
-        for count in 0..LONGEST_PROLOGUE {
+        const LONGEST_PROLOGUE: u64 = 12 * 4;
+        let lowest = pc.saturating_sub(LONGEST_PROLOGUE).max(self.mapping.start);
+        let (mut at, mut pair) = (pc, None);
+        while at > lowest {
             at = at.wrapping_sub(4);
-            let is_upper = at & 4 != 0;
-            if count == 0 || is_upper {
-                pair = match self.word(at & !7) {
+            let instruction = match pair.take() {
+                Some(lower) => lower,
+                None => match self.memory.read(at & !7) {
+                    Ok(word) if at & 4 == 0 => word as u32,
+                    Ok(word) => {
+                        pair = Some(word as u32);
+                        (word >> 32) as u32
+                    }
                     Err(End::Busy) => return Err(End::Busy),
                     // Code that has just run is in memory. An aligned read stays in its page.
-                    word => word.unwrap_or(0),
-                };
-            }
-            let instruction = (if is_upper { pair >> 32 } else { pair }) as u32;
+                    Err(_) => break,
+                },
+            };
             if aarch64::ends_block(instruction) {
                 break;
+            } else if !aarch64::may_name_sp(instruction) {
+                continue;
             } else if let Some(answer) = judge(at, instruction) {
                 return Ok(Some(answer));
             }

@@ -195,7 +195,7 @@ pub struct Layout {
     program_headers: Headers,
     section_headers: Headers,
     section_names: u16,
-    /// The executable segments. Unused places have size 0.
+    /// The executable segments, and then unused places, which have size 0.
     text: [Extent; limits::TEXT_SEGMENTS],
     dynamic: Extent,
     sframe: Extent,
@@ -308,7 +308,7 @@ impl Layout {
     pub fn load_bias(&self, map_start: u64, map_len: u64, file_offset: u64) -> Option<u64> {
         let map_end = file_offset.saturating_add(map_len);
         let mut best = ((false, false, 0), None);
-        for segment in &self.text {
+        for segment in self.text.iter().take_while(|segment| segment.size != 0) {
             let end = segment.offset.saturating_add(segment.size);
             let overlap = end
                 .min(map_end)
@@ -320,8 +320,8 @@ impl Layout {
             if overlap == 0 {
                 continue;
             }
-            if self.fixed && bias == 0 {
-                return Some(0);
+            if self.text[1].size == 0 || (self.fixed && bias == 0) {
+                return Some(bias);
             }
             // Neighbouring segments may share a page of the file, so overlap alone can mislead.
             let pages = (

@@ -65,6 +65,23 @@ pub struct Stats {
     pub first_fault: Option<Error>,
 }
 
+impl Stats {
+    /// Adds up those of two pieces. A function that reaches over their border counts in both.
+    pub fn plus(self, other: Self) -> Self {
+        let sum = |field: fn(&Self) -> u32| field(&self).saturating_add(field(&other));
+        Self {
+            rows: sum(|stats| stats.rows),
+            bytes: self.bytes.saturating_add(other.bytes),
+            sframe_functions: sum(|stats| stats.sframe_functions),
+            eh_frame_functions: sum(|stats| stats.eh_frame_functions),
+            damaged_functions: sum(|stats| stats.damaged_functions),
+            overruled_functions: sum(|stats| stats.overruled_functions),
+            inexpressible_rows: sum(|stats| stats.inexpressible_rows),
+            first_fault: self.first_fault.or(other.first_fault),
+        }
+    }
+}
+
 /// The rows of one file, validated and never changed again.
 pub struct Table<A: Allocator> {
     arch: Arch,

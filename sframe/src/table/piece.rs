@@ -82,6 +82,9 @@ impl Pieces {
 
 impl<A: Allocator> Table<A> {
     /// Builds a table that equals that of [`Self::build`] at the addresses of one of the [`Pieces`].
+    ///
+    /// It is for a file with several. For one with a single piece, [`Self::build`] is the only way.
+    #[inline(never)]
     pub fn build_piece(
         file: &mut impl File,
         layout: &Layout,
@@ -89,9 +92,6 @@ impl<A: Allocator> Table<A> {
         piece: usize,
     ) -> Result<Self, Error> {
         let pieces = Pieces::new(layout, sources);
-        if pieces.count == 1 {
-            return Self::build(file, layout, sources);
-        }
         let mut compiler = Compiler::<A, _>::new(file, layout)?;
         compiler.limit_to_piece(pieces.range(piece));
         let result = match layout.eh_frame(compiler.file) {

@@ -5,6 +5,7 @@
 
 use super::super::arch::Arch;
 use super::super::table::{Kind, View};
+use super::trail::Trail;
 use zerocopy_derive::FromZeros;
 
 const INDEX_BITS: u32 = 9;
@@ -67,22 +68,28 @@ impl Lookup for Line {
     }
 }
 
-/// Rules that earlier walks used, in 16 KiB. It starts as all zeros.
+/// What earlier walks found, in 80 KiB: rules, and the last complete stack. It starts as all zeros.
 ///
-/// A line belongs to one address of one table, and tables never change, so a cache can serve all
-/// processes and never has to be cleared.
+/// A rule belongs to one address of one table, tables never change, and the stack is checked
+/// against memory and the map's version. So a cache can serve all processes and never has to be cleared.
 #[derive(FromZeros)]
-pub struct RuleCache {
+pub struct WalkCache {
+    pub(super) rules: Rules,
+    pub(super) trail: Trail,
+}
+
+impl WalkCache {
+    /// How many lookups had to go to a table.
+    pub fn misses(&self) -> u64 {
+        self.rules.misses
+    }
+}
+
+#[derive(FromZeros)]
+pub(super) struct Rules {
     /// Pairs of lines, the newer one first.
     sets: [[Line; 2]; 1 << INDEX_BITS],
     misses: u64,
-}
-
-impl RuleCache {
-    /// How many lookups had to go to a table.
-    pub fn misses(&self) -> u64 {
-        self.misses
-    }
 }
 
 #[cold]
@@ -93,7 +100,7 @@ fn refill(set: &mut [Line; 2], misses: &mut u64, table: &View<'_>, arch: Arch, k
     *set = [Line::look_up(table, arch, key), newer];
 }
 
-impl Lookup for RuleCache {
+impl Lookup for Rules {
     #[inline(always)]
     fn line(&mut self, table: &View<'_>, arch: Arch, key: u64) -> &Line {
         let index = (key as u32).wrapping_mul(0x9e37_79b1) >> (u32::BITS - INDEX_BITS);

@@ -18,6 +18,8 @@ pub(super) enum Stop {
     End(End),
     /// A rule needs a callee-saved register, and those were not tracked so far.
     NeedsRegisters,
+    /// The frame looks like one of the last stack.
+    Familiar,
 }
 
 impl From<End> for Stop {
@@ -48,7 +50,7 @@ pub(super) enum Position {
 }
 
 pub(super) struct Walker<'a, M> {
-    pub(super) registers: &'a Registers,
+    pub(super) registers: &'a Registers<'a>,
     pub(super) sources: Sources,
     pub(super) memory: &'a mut M,
     pub(super) position: Position,
@@ -87,7 +89,7 @@ pub(super) fn offset(address: u64, offset: i32) -> u64 {
 
 impl<'a, M: Memory> Walker<'a, M> {
     #[inline]
-    pub(super) fn new(registers: &'a Registers, sources: Sources, memory: &'a mut M) -> Self {
+    pub(super) fn new(registers: &'a Registers<'a>, sources: Sources, memory: &'a mut M) -> Self {
         let mut walker = Self {
             registers,
             sources,

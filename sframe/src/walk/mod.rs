@@ -9,28 +9,30 @@ mod frame;
 mod ordinary;
 mod step;
 mod switch;
+mod trail;
 
-pub use self::cache::RuleCache;
+pub use self::cache::WalkCache;
 
 use self::cache::{Line, Lookup};
 use self::frame::{Position, Stop, Walker};
+use self::trail::Recall;
 use super::arch::Arch;
 use super::stack::{End, Source, Sources};
 use super::table::View;
 
 /// The registers of the innermost frame.
 #[derive(Clone, Debug)]
-pub struct Registers {
+pub struct Registers<'a> {
     arch: Arch,
     pc: u64,
-    general: [u64; 32],
+    general: &'a [u64],
     pac_mask: u64,
 }
 
-impl Registers {
+impl<'a> Registers<'a> {
     /// Takes the general registers by DWARF number, SP included.
     #[inline]
-    pub const fn new(arch: Arch, pc: u64, general: [u64; 32]) -> Self {
+    pub const fn new(arch: Arch, pc: u64, general: &'a [u64]) -> Self {
         let pac_mask = match arch {
             Arch::X86_64 => 0,
             Arch::Aarch64 => 0xffff << 48,
@@ -54,7 +56,7 @@ impl Registers {
     /// x30, unless the task may be a new thread that still has its parent's.
     #[inline]
     fn live_link_register(&self) -> Option<u64> {
-        (!is_aarch64_clone(self.general[8])).then_some(self.general[30])
+        (!is_aarch64_clone(*self.general.get(8)?)).then_some(*self.general.get(30)?)
     }
 }
 
@@ -69,15 +71,28 @@ pub trait Memory {
     ///
     /// The error is [`End::BadStack`] if the memory cannot be read at all.
     fn read(&mut self, address: u64) -> Result<u64, End>;
+
+    /// Reads the word at each of `addresses` into `words`, which has the same length.
+    ///
+    /// A failure only costs time: the walk goes on by [`Memory::read`].
+    #[inline]
+    fn read_many(&mut self, addresses: &[u64], words: &mut [u64]) -> Option<()> {
+        for (word, &address) in words.iter_mut().zip(addresses) {
+            *word = self.read(address).ok()?;
+        }
+        Some(())
+    }
 }
 
-/// An executable mapping.
+/// An executable mapping, or the part of one that a table is for.
 #[derive(Clone, Copy, Debug)]
 pub struct Text<'a> {
     /// The first address.
     pub start: u64,
     /// The address after the last.
     pub end: u64,
+    /// The same two for the whole mapping, in which instructions may be read.
+    pub mapping: (u64, u64),
     /// What was added to the link-time addresses of the table.
     pub bias: u64,
     /// The rows of the mapped file, if there is one.
@@ -97,10 +112,19 @@ pub enum Code<'a> {
     ProbeArea,
 }
 
+/// Tells apart processes, and the states of one process's mappings and tables.
+pub type Version = [u64; 2];
+
 /// The executable mappings of the process.
 pub trait CodeMap {
     /// Tells what is mapped at `address`. An error ends the walk.
     fn find(&mut self, address: u64) -> Result<Code<'_>, End>;
+
+    /// A value that no other process has, and that changes if [`CodeMap::find`] comes to give
+    /// another rule for an address that had one. With it, a [`WalkCache`] reuses outer frames.
+    fn version(&mut self) -> Option<Version> {
+        None
+    }
 
     /// The return address that a uretprobe replaced, in the frame whose caller has this SP.
     fn probed_return(&mut self, _sp: u64) -> Option<u64> {
@@ -136,7 +160,7 @@ impl Trace<'_> {
 /// `code` are used as they are, so they should have been built for the same `sources`.
 #[inline]
 pub fn walk(
-    registers: &Registers,
+    registers: &Registers<'_>,
     sources: Sources,
     memory: &mut impl Memory,
     code: &mut impl CodeMap,
@@ -144,7 +168,7 @@ pub fn walk(
     frame_sources: &mut [u8],
 ) -> (usize, End) {
     walk_with(
-        &mut Line::default(),
+        (&mut Line::default(), &mut ()),
         registers,
         sources,
         memory,
@@ -154,12 +178,12 @@ pub fn walk(
     )
 }
 
-impl RuleCache {
-    /// Does what [`walk`] does, and faster where this cache has seen the addresses before.
+impl WalkCache {
+    /// Does what [`walk`] does, and faster where this cache has seen the addresses or the stack before.
     #[inline]
     pub fn walk(
         &mut self,
-        registers: &Registers,
+        registers: &Registers<'_>,
         sources: Sources,
         memory: &mut impl Memory,
         code: &mut impl CodeMap,
@@ -167,7 +191,7 @@ impl RuleCache {
         frame_sources: &mut [u8],
     ) -> (usize, End) {
         walk_with(
-            self,
+            (&mut self.rules, &mut self.trail),
             registers,
             sources,
             memory,
@@ -180,8 +204,8 @@ impl RuleCache {
 
 #[inline]
 fn walk_with(
-    rules: &mut impl Lookup,
-    registers: &Registers,
+    (rules, trail): (&mut impl Lookup, &mut impl Recall),
+    registers: &Registers<'_>,
     sources: Sources,
     memory: &mut impl Memory,
     code: &mut impl CodeMap,
@@ -194,9 +218,15 @@ fn walk_with(
         len: 0,
     };
     let mut walker = Walker::new(registers, sources, memory);
+    trail.begin(code.version());
     loop {
-        match walker.through_mapping(rules, code, &mut trace) {
+        match walker.through_mapping(rules, trail, code, &mut trace) {
             Ok(()) => {}
+            Err(Stop::Familiar) => {
+                if trail.resume(walker.memory, !registers.pac_mask, &mut trace) {
+                    return (trace.len, End::Complete);
+                }
+            }
             Err(Stop::End(end)) => return (trace.len, end),
             Err(Stop::NeedsRegisters) => {
                 trace.len = 0;
@@ -212,6 +242,7 @@ impl<M: Memory> Walker<'_, M> {
     fn through_mapping(
         &mut self,
         rules: &mut impl Lookup,
+        trail: &mut impl Recall,
         code: &mut impl CodeMap,
         trace: &mut Trace<'_>,
     ) -> Result<(), Stop> {
@@ -232,7 +263,7 @@ impl<M: Memory> Walker<'_, M> {
                 if is_stale {
                     self.step_by_code(&text, trace.push(self.pc)?)?;
                 } else if self.can_take_ordinary_steps() {
-                    self.ordinary_steps(rules, &text, trace)?;
+                    self.ordinary_steps(rules, trail, &text, trace)?;
                 }
                 if !is_stale && (trace.len == len || inside.contains(&self.lookup_address())) {
                     self.step(&text, trace.push(self.pc)?)?;

@@ -6,7 +6,8 @@ use super::super::arch::Arch;
 use super::super::stack::End;
 use super::super::table::Kind;
 use super::cache::{Line, Lookup};
-use super::frame::{offset, Position, Slot, Walker};
+use super::frame::{offset, Position, Slot, Stop, Walker};
+use super::trail::{Recall, Step};
 use super::{Memory, Text, Trace};
 
 const FROM_SP: u8 = Kind::FromSp as u8;
@@ -22,12 +23,13 @@ impl<M: Memory> Walker<'_, M> {
     pub(super) fn ordinary_steps(
         &mut self,
         rules: &mut impl Lookup,
+        trail: &mut impl Recall,
         text: &Text<'_>,
         trace: &mut Trace<'_>,
-    ) -> Result<(), End> {
+    ) -> Result<(), Stop> {
         match self.arch() {
-            Arch::X86_64 => self.ordinary_steps_on::<false>(rules, text, trace),
-            Arch::Aarch64 => self.ordinary_steps_on::<true>(rules, text, trace),
+            Arch::X86_64 => self.ordinary_steps_on::<false>(rules, trail, text, trace),
+            Arch::Aarch64 => self.ordinary_steps_on::<true>(rules, trail, text, trace),
         }
     }
 
@@ -36,9 +38,10 @@ impl<M: Memory> Walker<'_, M> {
     fn ordinary_steps_on<const AARCH64: bool>(
         &mut self,
         rules: &mut impl Lookup,
+        trail: &mut impl Recall,
         text: &Text<'_>,
         trace: &mut Trace<'_>,
-    ) -> Result<(), End> {
+    ) -> Result<(), Stop> {
         let (arch, address_mask) = match AARCH64 {
             true => (Arch::Aarch64, !self.registers.pac_mask),
             false => (Arch::X86_64, u64::MAX),
@@ -61,39 +64,49 @@ impl<M: Memory> Walker<'_, M> {
         key = key.wrapping_add(return_address_to_key);
         let (mut pc, mut sp) = (self.pc, self.sp);
         // Where FP was last saved, or 0 while it is as `self.fp` says.
-        let mut fp_at = 0;
-        let addresses = trace.addresses.get_mut(trace.len..).unwrap_or_default();
-        let sources = trace.sources.get_mut(trace.len..).unwrap_or_default();
-        let room = addresses.len().min(sources.len());
-        let mut count = 0;
+        let mut fp_at = match self.fp {
+            Slot::At(address) => address,
+            _ => 0,
+        };
+        let room = trace.addresses.len().min(trace.sources.len());
+        let mut frame = trace.len;
+        trail.enter(frame);
+        if self.position != Position::Called {
+            trail.exclude(frame);
+        }
         let memory = &mut *self.memory;
-        let innermost = self.position == Position::Innermost;
+        let (addresses, sources) = (&mut *trace.addresses, &mut *trace.sources);
         let mut result = Ok(());
-        while count < room {
-            let rule = rules.line(table, arch, key);
+        while frame < room {
+            let rule = *rules.line(table, arch, key);
             if let (Some(address), Some(source)) =
-                (addresses.get_mut(count), sources.get_mut(count))
+                (addresses.get_mut(frame), sources.get_mut(frame))
             {
                 (*address, *source) = (pc, rule.source);
             }
+            let step = |ra_at, fp| Step {
+                sp,
+                fp_at,
+                ra_at,
+                fp,
+                uses_fp: rule.kind == FROM_FP,
+            };
             let base = match (rule.kind, fp_at, &self.fp) {
                 (FROM_SP, ..) => sp,
-                (FROM_FP, 0, &Slot::Value(fp)) => fp,
-                (FROM_FP, fp_at @ 1.., _) | (FROM_FP, _, &Slot::At(fp_at)) => {
-                    match memory.read(fp_at) {
-                        Ok(fp) => fp,
-                        Err(_) => break,
-                    }
+                (FROM_FP, 0, &Slot::Value(fp)) => {
+                    trail.exclude(frame);
+                    fp
                 }
-                (LEAF, ..) if AARCH64 && count == 0 && rule.cfa_offset >= 0 => {
-                    let Some(ra) = self
-                        .registers
-                        .live_link_register()
-                        .filter(|&ra| innermost && ra != pc)
+                (FROM_FP, 1.., _) => match memory.read(fp_at) {
+                    Ok(fp) => fp,
+                    Err(_) => break,
+                },
+                (LEAF, ..) if AARCH64 && frame == 0 && rule.cfa_offset >= 0 => {
+                    let Some(ra) = self.registers.live_link_register().filter(|&ra| ra != pc)
                     else {
                         break;
                     };
-                    (count, pc, sp) = (1, ra & address_mask, offset(sp, rule.cfa_offset.into()));
+                    (frame, pc, sp) = (1, ra & address_mask, offset(sp, rule.cfa_offset.into()));
                     if pc.wrapping_sub(lowest) >= reach {
                         break;
                     }
@@ -101,7 +114,8 @@ impl<M: Memory> Walker<'_, M> {
                     continue;
                 }
                 (OUTERMOST, ..) => {
-                    (count, result) = (count.wrapping_add(1), Err(End::Complete));
+                    trail.note(frame, step(0, 0));
+                    (frame, result) = (frame.wrapping_add(1), Err(End::Complete.into()));
                     break;
                 }
                 _ => break,
@@ -110,34 +124,42 @@ impl<M: Memory> Walker<'_, M> {
             if cfa <= sp {
                 break;
             }
-            count = count.wrapping_add(1);
+            let ra_at = match AARCH64 {
+                true => offset(cfa, rule.ra_offset.into()),
+                false => offset(cfa, Line::X86_64_RA.into()),
+            };
+            trail.note(frame, step(ra_at, base));
+            frame = frame.wrapping_add(1);
             sp = cfa;
             if rule.fp_offset != 0 {
                 fp_at = offset(cfa, rule.fp_offset.into());
             }
-            let ra_offset = if AARCH64 {
-                rule.ra_offset
-            } else {
-                Line::X86_64_RA
-            };
-            match memory.read(offset(cfa, ra_offset.into())) {
+            match memory.read(ra_at) {
                 Ok(ra) => pc = ra & address_mask,
                 Err(end) => {
-                    result = Err(end);
+                    result = Err(end.into());
                     break;
                 }
+            }
+            if trail.meets(pc, sp, fp_at) {
+                result = Err(Stop::Familiar);
+                break;
             }
             if pc.wrapping_sub(lowest) >= reach {
                 break;
             }
             key = pc.wrapping_add(return_address_to_key);
         }
-        if count != 0 {
-            trace.len = trace.len.wrapping_add(count);
+        if frame != trace.len {
+            trace.len = frame;
             (self.pc, self.sp, self.position) = (pc, sp, Position::Called);
         }
         if fp_at != 0 {
             self.fp = Slot::At(fp_at);
+        }
+        trail.leave(frame);
+        if matches!(result, Err(Stop::End(End::Complete))) {
+            trail.complete(trace);
         }
         result
     }

@@ -22,7 +22,7 @@ impl<M: Memory> Walker<'_, M> {
     fn instructions(&mut self, text: &Text<'_>) -> Instructions<'_, M> {
         Instructions {
             memory: self.memory,
-            mapping: text.start..text.end,
+            mapping: text.mapping.0..text.mapping.1,
         }
     }
 

@@ -10,6 +10,7 @@ mod layout;
 mod pieces;
 mod properties;
 mod regressions;
+mod reuse;
 mod scanning;
 mod support;
 mod walking;

@@ -67,7 +67,8 @@ fn pieces_tile_the_text_and_equal_the_whole_table() {
         6
     );
     let small = Elf::new(X86_64, &[]).eh_frame(&[Fde::new(TEXT, 8, &[])]);
-    assert_eq!(check_pieces(&small.bytes(), TEXT..TEXT + 16, 1), 1);
+    let layout = Layout::read(&mut &*small.bytes()).unwrap();
+    assert_eq!(Pieces::new(&layout, Sources::ALL).count(), 1);
 }
 
 #[test]

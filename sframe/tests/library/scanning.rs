@@ -210,6 +210,7 @@ impl CodeMap for Bare<'_> {
         Ok(Code::Text(Text {
             start: self.start,
             end,
+            mapping: (self.start, end),
             bias: 0,
             table: View::EMPTY,
             vdso: false,
@@ -256,7 +257,7 @@ fn compare_with_rows(arch: Arch, file: &[u8]) -> (usize, usize, Vec<u64>) {
             (general[usize::from(arch.sp())], general[30]) = (STACK, LINK_REGISTER);
             let mut map = Bare { ..memory };
             walk(
-                &Registers::new(arch, row.start, general),
+                &Registers::new(arch, row.start, &general),
                 Sources::ALL,
                 &mut &memory,
                 &mut map,

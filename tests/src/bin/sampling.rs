@@ -11,7 +11,8 @@ use nix::unistd::Pid;
 use serde::Deserialize;
 use sframe_unwind::stack::End;
 use sframe_unwind_tests::process::{blocked_threads, task_status};
-use sframe_unwind_tests::{cases, diag, full, ktap, module, record, report, sframe, workload};
+use sframe_unwind_tests::recorder::Recorder;
+use sframe_unwind_tests::{cases, diag, full, ktap, module, record, report, run, sframe, workload};
 use sframe_unwind_tests::{Background, Frame, Profile};
 
 /// A workload's spin gives about 150 samples.
@@ -22,6 +23,7 @@ fn main() -> ExitCode {
     ktap::main(cases![
         threads_and_children_are_followed,
         process_older_than_the_module,
+        large_file_is_compiled_in_pieces,
         depth_is_1024_unless_raised,
         samples_in_exec_and_exit_are_accounted_for,
         exec_and_exit_keep_the_stack_that_called_them,
@@ -86,6 +88,39 @@ fn process_older_than_the_module() -> Result<()> {
                 && sample.starts_with(&["inner", "middle", "outer", "main"])
                 && sample.user[..4].iter().all(|frame| frame.is_from("sframe"))
         })
+}
+
+fn large_file_is_compiled_in_pieces() -> Result<()> {
+    /// Two for each function and one for the gap after it.
+    const ROWS: u64 = 3 * 65_536;
+    // This ends any demand from perf, for which the whole would be built.
+    module::reload()?;
+    let path = workload("regress/large");
+    let mut process = Background::spawn(&[&path])?;
+    process.read_line()?;
+    let pid = process.pid();
+    let rows = || -> Result<u64> {
+        let objects = module::objects(pid)?.into_iter();
+        Ok(objects.filter(|it| it.file == path).map(|it| it.rows).sum())
+    };
+
+    let recorder = Recorder::start("perf.data", &format!("-e cpu-clock -F 999 -p {pid}"))?;
+    process.write_line("")?;
+    process.read_line()?;
+    let profile = recorder.interrupt()?.profile.within("spin", MIN_SAMPLES)?;
+    profile.all("is complete, by .eh_frame", |sample| {
+        sample.is_complete()
+            && sample.starts_with(&["spin", "far", "main"])
+            && sample.user.iter().all(|frame| frame.is_from("eh_frame"))
+    })?;
+    let in_pieces = rows()?;
+    ensure!((1..ROWS / 4).contains(&in_pieces), "{in_pieces} rows");
+
+    // perf cannot try a walk again, so it gets all.
+    let perf = "perf record -qNB --no-bpf-event -g -e cpu-clock -F 99 -o /dev/null";
+    run(&["sh", "-c", &format!("{perf} {path} </dev/null")])?;
+    ensure!(rows()? >= ROWS, "{} rows after perf", rows()?);
+    Ok(())
 }
 
 fn depth_is_1024_unless_raised() -> Result<()> {

@@ -25,6 +25,7 @@ regress_edges := $(REGRESS_SFRAME) $(REGRESS_BARE) edges.S
 regress_noreturn := $(REGRESS_SFRAME) $(REGRESS_BARE) -O1 -fno-toplevel-reorder noreturn.c
 regress_no_tables := -O1 $(REGRESS_NO_TABLES) -mno-omit-leaf-frame-pointer $(REGRESS_CHAIN)
 regress_mixed := $(REGRESS_SFRAME) outer.c $(OBJ)/regress-middle.o inner.c
+regress_large := -O2 -fomit-frame-pointer -fno-toplevel-reorder large.c
 regress_leaf := $(REGRESS_LEAF) -Wa,--gsframe leaf.c
 regress_tail_call := $(regress_leaf) -foptimize-sibling-calls
 regress_plugin_a.so := $(REGRESS_SFRAME) -fPIC -shared -DSPIN=spin_a -DFRAME=1024 plugin.c

@@ -8,8 +8,9 @@ use sframe_unwind::arch::Arch;
 use sframe_unwind::stack::{End, Source, Sources};
 use sframe_unwind::storage::Heap;
 use sframe_unwind::table::Table;
-use sframe_unwind::walk::{walk, Code, CodeMap, Memory, Registers, RuleCache, Text};
+use sframe_unwind::walk::{walk, Code, CodeMap, Memory, Registers, Text, Version, WalkCache};
 use std::cell::RefCell;
+use std::sync::atomic::{AtomicU64, Ordering};
 use zerocopy::FromZeros;
 
 /// The SP of the innermost frame, unless a test sets another.
@@ -18,12 +19,15 @@ const STACK_SIZE: usize = 0x12_0000;
 /// The page of the uretprobe trampoline, right after the text of [`Elf::new`].
 pub const PROBE_AREA: u64 = TEXT + TEXT_SIZE;
 
+static SERIALS: AtomicU64 = AtomicU64::new(0);
+
 /// Ranges of bytes, each with its address. Reading at `absent` needs a page fault.
 #[derive(Default)]
 pub struct Regions {
     regions: Vec<(u64, Vec<u8>)>,
     pub absent: Option<u64>,
     pub reads: usize,
+    many: usize,
 }
 
 impl Memory for Regions {
@@ -40,12 +44,21 @@ impl Memory for Regions {
         word.map(|word| u64::from_le_bytes(*word))
             .ok_or(End::BadStack)
     }
+
+    fn read_many(&mut self, addresses: &[u64], words: &mut [u64]) -> Option<()> {
+        let reads = self.reads;
+        let found: Result<Vec<_>, _> = addresses.iter().map(|&at| self.read(at)).collect();
+        (self.reads, self.many) = (reads, self.many + addresses.len());
+        words.copy_from_slice(&found.ok()?);
+        Some(())
+    }
 }
 
 /// The text of one file, loaded where it was linked.
 pub struct Mappings {
     texts: Vec<(u64, u64)>,
     table: Table<Heap>,
+    serial: u64,
     pub vdso: bool,
     /// An address whose mapping cannot be told, and why.
     pub failure: Option<(u64, End)>,
@@ -69,6 +82,7 @@ impl CodeMap for Mappings {
                 Some(&(start, end)) => Code::Text(Text {
                     start,
                     end,
+                    mapping: (start, end),
                     bias: 0,
                     table: self.table.view(),
                     vdso: self.vdso,
@@ -79,6 +93,11 @@ impl CodeMap for Mappings {
                 None => Code::NotExecutable,
             },
         )
+    }
+
+    /// A test may change the failure at any time.
+    fn version(&mut self) -> Option<Version> {
+        self.failure.is_none().then_some([self.serial, 0])
     }
 
     fn probed_return(&mut self, sp: u64) -> Option<u64> {
@@ -96,6 +115,8 @@ pub struct Process {
     pub memory: Regions,
     pub code: Mappings,
     pub depth: usize,
+    /// The words read in bulk and singly by the first cached walk of the last [`Self::walk`].
+    pub cached_cost: (usize, usize),
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -137,6 +158,7 @@ impl Process {
         let code = Mappings {
             texts,
             table,
+            serial: SERIALS.fetch_add(1, Ordering::Relaxed),
             vdso: false,
             failure: None,
             probes: Vec::new(),
@@ -149,6 +171,7 @@ impl Process {
             memory,
             code,
             depth: 64,
+            cached_cost: (0, 0),
         };
         process.set(arch.sp(), STACK);
         process
@@ -167,7 +190,8 @@ impl Process {
     }
 
     pub fn walk(&mut self, pc: u64) -> Stack {
-        let registers = Registers::new(self.arch, pc, self.registers);
+        let general = self.registers;
+        let registers = Registers::new(self.arch, pc, &general);
         let (mut addresses, mut sources) = (vec![0; self.depth], vec![0; self.depth]);
         let (len, end) = walk(
             &registers,
@@ -198,7 +222,8 @@ impl Process {
         end: End,
     ) {
         let counts = (self.memory.reads, self.code.finds);
-        for _ in 0..2 {
+        self.memory.many = 0;
+        for round in 0..2 {
             let (mut found, mut found_sources) = (vec![0; self.depth], vec![0; self.depth]);
             let (len, found_end) = CACHE.with_borrow_mut(|cache| {
                 cache.walk(
@@ -214,13 +239,16 @@ impl Process {
                 (&found[..len], &found_sources[..len], found_end),
                 (addresses, sources, end)
             );
+            if round == 0 {
+                self.cached_cost = (self.memory.many, self.memory.reads - counts.0);
+            }
         }
         (self.memory.reads, self.code.finds) = counts;
     }
 }
 
 thread_local! {
-    pub static CACHE: RefCell<RuleCache> = RefCell::new(RuleCache::new_zeroed());
+    pub static CACHE: RefCell<WalkCache> = RefCell::new(WalkCache::new_zeroed());
 }
 
 /// The bytes of aarch64 instructions.
