@@ -124,7 +124,7 @@ impl Capture {
         path: &'a Path,
     ) -> impl Iterator<Item = File> + 'a {
         let (parents, silent) = (&self.parents, &mut self.silent);
-        let (pid, start) = (mapping.pid, mapping.start);
+        let (origin, pid, start) = (Origin::of(mapping), mapping.pid, mapping.start);
         let end = start.saturating_add(mapping.size);
         let direct = [
             format!("/proc/{pid}/map_files/{start:x}-{end:x}"),
@@ -146,12 +146,11 @@ impl Capture {
             .chain([path.into()]);
         paths
             .map_while(move |path| {
-                let origin = Origin::of(mapping);
                 if silent.contains(&origin) {
                     return None;
                 }
                 open::regular(&path)
-                    .map_err(|Silent| silent.insert(origin))
+                    .map_err(|Silent| silent.insert(origin.clone()))
                     .ok()
             })
             .flatten()
