@@ -2,14 +2,9 @@
 
 //! The lookup of binutils 2.41 to 2.44, loaded at run time.
 
-use std::ffi::{c_char, c_int, c_void, CString};
+use crate::library::Library;
+use std::ffi::{c_int, c_void};
 use std::marker::PhantomData;
-use std::mem::transmute;
-
-extern "C" {
-    fn dlopen(path: *const c_char, flags: c_int) -> *mut c_void;
-    fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;
-}
 
 type Decode = unsafe extern "C" fn(*const u8, usize, *mut c_int) -> *mut c_void;
 type FindRow = unsafe extern "C" fn(*mut c_void, i32, *mut [u64; 8]) -> c_int;
@@ -23,27 +18,20 @@ pub struct Decoder<'a> {
 
 impl<'a> Decoder<'a> {
     /// Takes the path of `libsframe.so.1` and a version 2 section.
-    pub fn new(path: &str, section: &'a [u8]) -> Option<Self> {
-        const RTLD_NOW: c_int = 2;
-        let path = CString::new(path).ok()?;
-        // SAFETY: The strings end in NUL, null results are not used, and the two types are the
-        // prototypes of `sframe-api.h` for this soname. `section` outlives the context.
-        unsafe {
-            let library = dlopen(path.as_ptr(), RTLD_NOW).as_mut()?;
-            let decode = transmute::<*mut c_void, Option<Decode>>(dlsym(
-                library,
-                c"sframe_decode".as_ptr(),
-            ))?;
-            let find_row = transmute::<*mut c_void, Option<FindRow>>(dlsym(
-                library,
-                c"sframe_find_fre".as_ptr(),
-            ))?;
-            let context = decode(section.as_ptr(), section.len(), &mut 0).as_mut()?;
-            Some(Self {
-                context,
-                find_row,
-                section: PhantomData,
-            })
+    pub fn new(path: &str, section: &'a [u8]) -> Self {
+        let library = Library::open(path);
+        // SAFETY: The two types are the prototypes of `sframe-api.h` for this soname, and `section`
+        // outlives the context.
+        let (context, find_row) = unsafe {
+            let decode: Decode = library.function(c"sframe_decode");
+            let context = decode(section.as_ptr(), section.len(), &mut 0);
+            (context, library.function(c"sframe_find_fre"))
+        };
+        assert!(!context.is_null(), "libsframe refuses the section");
+        Self {
+            context,
+            find_row,
+            section: PhantomData,
         }
     }
 

@@ -3,11 +3,11 @@
 # The programs of `cargo xtask bench`. Each unwinder gets the build that it is meant for.
 
 BENCH_CFLAGS := -O2 -Wall -Wextra -fno-optimize-sibling-calls
-BENCH_TARGETS := $(addprefix $(OUT)/bench/,deep-fp deep-sframe measure)
+BENCH_TARGETS := $(addprefix $(OUT)/bench/,deep-fp deep-sframe measure spawn empty.so work.lua)
 $(shell mkdir -p $(OUT)/bench)
 
 .PHONY: bench
-bench: $(BENCH_TARGETS)
+bench: $(BENCH_TARGETS) lua
 
 $(OUT)/bench/deep-fp: workloads/bench/deep.c workloads/bench/build.mk
 	$(CC) $(BENCH_CFLAGS) -fno-omit-frame-pointer -o $@ $<
@@ -15,5 +15,11 @@ $(OUT)/bench/deep-fp: workloads/bench/deep.c workloads/bench/build.mk
 $(OUT)/bench/deep-sframe: workloads/bench/deep.c workloads/bench/build.mk
 	$(CC) $(BENCH_CFLAGS) -fomit-frame-pointer -Wa,--gsframe -o $@ $<
 
-$(OUT)/bench/measure: workloads/bench/measure.c workloads/bench/build.mk
+$(OUT)/bench/measure $(OUT)/bench/spawn: $(OUT)/bench/%: workloads/bench/%.c
 	$(CC) $(BENCH_CFLAGS) -o $@ $<
+
+$(OUT)/bench/empty.so:
+	$(CC) -shared -x c -o $@ /dev/null
+
+$(OUT)/bench/work.lua: workloads/bench/work.lua
+	cp $< $@

@@ -1,17 +1,33 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * deep DEPTH TURNS: turns a loop below DEPTH different functions, and prints its nanoseconds.
+ * deep SCENE COUNT DEPTH TURNS: turns a loop below DEPTH different functions, and prints the
+ * nanoseconds that this took. The scenes are:
+ *
+ * steady     The stack never changes.
+ * shifting   The stack is built anew, at another address, several times between two samples.
+ * libraries  As steady, with COUNT libraries loaded from lib/1.so and so on.
+ * processes  COUNT processes pass the loop round, a thousand times in all.
  */
 
+#include <alloca.h>
+#include <dlfcn.h>
+#include <err.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
 #include <time.h>
+#include <unistd.h>
 
-#define MAX_DEPTH 100
+#define MAX_DEPTH 1000
+#define HANDOVERS 1000
+#define TURNS_PER_SHIFT 700
+#define NO_INLINE __attribute__((noipa))
 
 static long turns;
 
-static long now(void)
+static NO_INLINE long now(void)
 {
 	struct timespec time;
 
@@ -19,62 +35,150 @@ static long now(void)
 	return time.tv_sec * 1000000000L + time.tv_nsec;
 }
 
-/* The calls make this no leaf, so that frame pointers find its caller too. */
-static __attribute__((noipa)) long spin(void)
+static NO_INLINE long nothing(void)
 {
-	long start = now();
+	return 0;
+}
 
+/* The call makes this no leaf, so that frame pointers find its caller too. */
+static NO_INLINE long spin(void)
+{
 	/* An emulator gets through these faster than through anything else. */
 	for (long turn = turns; turn > 0; turn--)
 		__asm__ volatile(".rept 98; nop; .endr");
-	return now() - start;
+	return nothing();
 }
 
 /* Frames differ in size, as in a real program, and so do the rules that unwind them. */
-#define LEVEL(number, callee)                                    \
-	static __attribute__((noipa)) long level_##number(void)  \
-	{                                                        \
-		volatile long locals[1 + 1##number % 8 * 2];     \
-                                                                 \
-		locals[0] = 0;                                   \
-		return callee() + locals[0];                     \
+#define LEVEL(n, callee)                                    \
+	static NO_INLINE long level_##n(void)               \
+	{                                                   \
+		volatile long locals[1 + 1##n % 8 * 2];     \
+                                                            \
+		locals[0] = 0;                              \
+		return callee() + locals[0];                \
 	}
 
-#define TEN_LEVELS(n, callee)                                                            \
-	LEVEL(n##0, callee) LEVEL(n##1, level_##n##0) LEVEL(n##2, level_##n##1)          \
-	LEVEL(n##3, level_##n##2) LEVEL(n##4, level_##n##3) LEVEL(n##5, level_##n##4)    \
-	LEVEL(n##6, level_##n##5) LEVEL(n##7, level_##n##6) LEVEL(n##8, level_##n##7)    \
+#define TEN(n, callee)                                                                  \
+	LEVEL(n##0, callee) LEVEL(n##1, level_##n##0) LEVEL(n##2, level_##n##1)         \
+	LEVEL(n##3, level_##n##2) LEVEL(n##4, level_##n##3) LEVEL(n##5, level_##n##4)   \
+	LEVEL(n##6, level_##n##5) LEVEL(n##7, level_##n##6) LEVEL(n##8, level_##n##7)   \
 	LEVEL(n##9, level_##n##8)
 
-TEN_LEVELS(0, spin)
-TEN_LEVELS(1, level_09)
-TEN_LEVELS(2, level_19)
-TEN_LEVELS(3, level_29)
-TEN_LEVELS(4, level_39)
-TEN_LEVELS(5, level_49)
-TEN_LEVELS(6, level_59)
-TEN_LEVELS(7, level_69)
-TEN_LEVELS(8, level_79)
-TEN_LEVELS(9, level_89)
+#define HUNDRED(n, callee)                                                              \
+	TEN(n##0, callee) TEN(n##1, level_##n##09) TEN(n##2, level_##n##19)             \
+	TEN(n##3, level_##n##29) TEN(n##4, level_##n##39) TEN(n##5, level_##n##49)      \
+	TEN(n##6, level_##n##59) TEN(n##7, level_##n##69) TEN(n##8, level_##n##79)      \
+	TEN(n##9, level_##n##89)
 
-#define TEN_NAMES(n)                                                                     \
-	level_##n##0, level_##n##1, level_##n##2, level_##n##3, level_##n##4,            \
-	level_##n##5, level_##n##6, level_##n##7, level_##n##8, level_##n##9
+HUNDRED(0, spin)
+HUNDRED(1, level_099)
+HUNDRED(2, level_199)
+HUNDRED(3, level_299)
+HUNDRED(4, level_399)
+HUNDRED(5, level_499)
+HUNDRED(6, level_599)
+HUNDRED(7, level_699)
+HUNDRED(8, level_799)
+HUNDRED(9, level_899)
+
+#define NAME(n) level_##n,
+#define TEN_NAMES(n)                                                                    \
+	NAME(n##0) NAME(n##1) NAME(n##2) NAME(n##3) NAME(n##4)                          \
+	NAME(n##5) NAME(n##6) NAME(n##7) NAME(n##8) NAME(n##9)
+#define HUNDRED_NAMES(n)                                                                \
+	TEN_NAMES(n##0) TEN_NAMES(n##1) TEN_NAMES(n##2) TEN_NAMES(n##3) TEN_NAMES(n##4) \
+	TEN_NAMES(n##5) TEN_NAMES(n##6) TEN_NAMES(n##7) TEN_NAMES(n##8) TEN_NAMES(n##9)
 
 static long (*const levels[MAX_DEPTH])(void) = {
-	TEN_NAMES(0), TEN_NAMES(1), TEN_NAMES(2), TEN_NAMES(3), TEN_NAMES(4),
-	TEN_NAMES(5), TEN_NAMES(6), TEN_NAMES(7), TEN_NAMES(8), TEN_NAMES(9),
+	HUNDRED_NAMES(0) HUNDRED_NAMES(1) HUNDRED_NAMES(2) HUNDRED_NAMES(3) HUNDRED_NAMES(4)
+	HUNDRED_NAMES(5) HUNDRED_NAMES(6) HUNDRED_NAMES(7) HUNDRED_NAMES(8) HUNDRED_NAMES(9)
 };
+
+/* Lets the recorder get done with the start of the program, which is no sample's cost. */
+static long begin(void)
+{
+	sleep(3);
+	return now();
+}
+
+static NO_INLINE long shift(long bytes, long (*top)(void))
+{
+	volatile char *gap = alloca(bytes);
+
+	gap[0] = 0;
+	return top() + gap[0];
+}
+
+static void load_libraries(int count)
+{
+	char path[32];
+
+	for (int number = 1; number <= count; number++) {
+		snprintf(path, sizeof(path), "lib/%d.so", number);
+		if (!dlopen(path, RTLD_NOW))
+			errx(1, "%s", dlerror());
+	}
+}
+
+/* Each child waits for a byte on its own pipe, and answers on one for all. Returns the time. */
+static NO_INLINE long pass_round(int count, long (*top)(void))
+{
+	const struct rlimit files = { 4096, 4096 };
+	int answers[2], (*orders)[2] = calloc(count, sizeof(*orders));
+	char byte = 0;
+	long time;
+
+	if (!orders || setrlimit(RLIMIT_NOFILE, &files) || pipe(answers))
+		err(1, "cannot prepare");
+	for (int i = 0; i < count; i++) {
+		pid_t child = pipe(orders[i]) ? -1 : fork();
+
+		if (child < 0)
+			err(1, "cannot fork");
+		while (child == 0) {
+			if (read(orders[i][0], &byte, 1) != 1 || byte)
+				_exit(0);
+			top();
+			if (write(answers[1], &byte, 1) != 1)
+				_exit(1);
+		}
+	}
+	time = begin();
+	for (int i = 0; i < HANDOVERS; i++)
+		if (write(orders[i % count][1], "", 1) != 1 || read(answers[0], &byte, 1) != 1)
+			err(1, "a child is gone");
+	time = now() - time;
+	for (int i = 0; i < count; i++)
+		if (write(orders[i][1], "x", 1) != 1 || wait(NULL) < 0)
+			err(1, "a child is gone");
+	return time;
+}
 
 int main(int argc, char **argv)
 {
-	int depth = argc == 3 ? atoi(argv[1]) : 0;
+	int count = argc == 5 ? atoi(argv[2]) : 0, depth = argc == 5 ? atoi(argv[3]) : 0;
+	long (*top)(void), start, all_turns;
 
-	if (depth < 1 || depth > MAX_DEPTH) {
-		fprintf(stderr, "usage: deep DEPTH TURNS, with a DEPTH of 1 to %d\n", MAX_DEPTH);
-		return 2;
+	if (count < 1 || depth < 1 || depth > MAX_DEPTH)
+		errx(2, "usage: deep SCENE COUNT DEPTH TURNS, with a DEPTH of 1 to %d", MAX_DEPTH);
+	top = levels[depth - 1];
+	turns = all_turns = atol(argv[4]);
+	if (!strcmp(argv[1], "processes")) {
+		turns /= HANDOVERS;
+		printf("%ld\n", pass_round(count, top));
+		return 0;
 	}
-	turns = atol(argv[2]);
-	printf("%ld\n", levels[depth - 1]());
+	if (!strcmp(argv[1], "libraries"))
+		load_libraries(count);
+	start = begin();
+	if (!strcmp(argv[1], "shifting")) {
+		turns = TURNS_PER_SHIFT;
+		for (long i = 0; i < all_turns / TURNS_PER_SHIFT; i++)
+			shift(16 + i % 61 * 16, top);
+	} else {
+		top();
+	}
+	printf("%ld\n", now() - start);
 	return 0;
 }

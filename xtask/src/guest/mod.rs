@@ -21,9 +21,9 @@ pub struct Job {
     pub input: Input,
     /// The time that the command may take, from the end of the boot.
     pub timeout: Option<Duration>,
-    /// One CPU, on which a nanosecond is an instruction.
+    /// A nanosecond is an instruction.
     pub icount: bool,
-    /// The CPUs otherwise, if not two.
+    /// The CPUs, if not two, or one with `icount`.
     pub cpus: Option<u32>,
     pub machine: Machine,
 }

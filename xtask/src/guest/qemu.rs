@@ -32,10 +32,11 @@ pub fn command(root: &Root, image: &Image, job: &Job, initramfs: &Path) -> Resul
         .args(["-device", "virtserialport,chardev=host"])
         .arg("-initrd")
         .arg(initramfs);
-    qemu = match job.icount {
-        true => qemu.args(["-smp", "1", "-icount", "shift=0,sleep=off"]),
-        false => qemu.args(["-smp", &job.cpus.unwrap_or(2).to_string()]),
-    };
+    let cpus = job.cpus.unwrap_or(if job.icount { 1 } else { 2 });
+    qemu = qemu.args(["-smp", &cpus.to_string()]);
+    if job.icount {
+        qemu = qemu.args(["-icount", "shift=0,sleep=off"]);
+    }
     if job.machine.gdb {
         qemu = qemu.args(["-S", "-gdb", "tcp:127.0.0.1:1234"]);
     }

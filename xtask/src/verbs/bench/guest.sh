@@ -1,49 +1,92 @@
 # shellcheck shell=sh
 # The guest's half of `cargo xtask bench`. A COMMAND lacks only the workload's number of turns.
 
+export PYTHONHASHSEED=0
+# shellcheck disable=SC2034 # The commands that xtask appends use it.
+PYTHON_WORK='
+import sys, time
+def fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)
+time.sleep(3)
+start = time.monotonic_ns()
+for _ in range(int(sys.argv[1]) // 15000):
+    words = sorted(map(str, range(fib(13))), key=lambda word: word[::-1])
+    lengths = {word: len(word) for word in words}
+    eval(compile(repr(list(lengths.items())[:20]), "text", "eval"))
+print(time.monotonic_ns() - start)'
+
 quietly() {
 	"$@" 2>errors || { cat errors >&2; exit 1; }
 }
 
-# measure_pair COMMAND...
-measure_pair() {
-	for length in "$TURNS" 0; do
-		quietly measure perf.data "$@" "$length" >numbers
-		xargs <numbers
-	done
-}
-
-# The kernel has work left for a while after a boot. Idle time costs nothing under -icount.
-measure_bare() {
+begin() {
+	echo 1024 >/proc/sys/kernel/perf_event_max_stack
+	# The kernel has work left for a while after a boot. Idle time costs nothing under -icount.
 	sleep 20
-	deep-fp 1 "$TURNS" >/dev/null
-	measure_pair deep-fp 1
 }
 
-# measure_runs COMMAND...
-measure_runs() {
-	for _ in $(seq "$RUNS"); do
-		measure_pair "$@"
+with_module() {
+	[ -d /sys/module/sframe_unwind ] || insmod /sframe_unwind.ko
+}
+
+without_module() {
+	[ ! -d /sys/module/sframe_unwind ] || rmmod sframe_unwind
+}
+
+# make_libraries COUNT
+make_libraries() {
+	mkdir -p lib
+	for number in $(seq "$1"); do
+		[ -e "lib/$number.so" ] || cp "$PROGRAMS/empty.so" "lib/$number.so"
 	done
 }
 
-# prepare_peer COMMAND...
-prepare_peer() {
-	if [ -d /sys/module/sframe_unwind ]; then
-		rmmod sframe_unwind
-	fi
-	quietly "$@" 100000 >/dev/null
+# measure_once COMMAND-WITH-TURNS...
+measure_once() {
+	quietly measure perf.data "$@" >numbers
+	xargs <numbers
 }
 
-# check_stacks DEPTH COMMAND...: a recorder that lost frames would look cheap.
-check_stacks() {
-	chain=";main$(seq $(($1 - 1)) -1 0 | xargs printf ';level_%02d');spin"
+# measure_runs RUNS COMMAND...: without the loop and then with it, which leaves its recording.
+measure_runs() {
+	runs=$1
 	shift
-	quietly "$@" 400000 >/dev/null
+	for _ in $(seq "$runs"); do
+		measure_once "$@" 0
+		measure_once "$@" "$TURNS"
+	done
+}
+
+# measure_report COMMAND
+measure_report() {
+	mv perf.data input.data
+	measure_once sh -c "echo 0; $1 -i input.data >/dev/null"
+}
+
+# warm_up COMMAND...: builds the tables.
+warm_up() {
+	quietly "$@" 60000 >/dev/null
+}
+
+# A recorder that lost frames would look cheap, so the two below check the last recording.
+
+# check_chain DEPTH
+check_chain() {
+	chain="$(seq $(($1 - 1)) -1 0 | xargs printf ';level_%03d');spin"
 	quietly sframe report --format folded >stacks
 	awk -v chain="$chain" '
 		/;spin/ { in_loop += $NF }
 		/;_start;/ && index($0, chain) { whole += $NF }
-		END { exit !(whole > 100 && whole == in_loop) }
-	' stacks || { echo "sframe record gave wrong stacks:" >&2; head -5 stacks >&2; exit 1; }
+		END { exit !(whole > 50 && whole == in_loop) }
+	' stacks || { echo "sframe record gave wrong stacks:" >&2; head -c 2000 stacks >&2; exit 1; }
+}
+
+# check_complete: all but a few of the stacks in which the recorder's summary counts.
+check_complete() {
+	grep -Eq ' (99\.[0-9]|100\.0)% complete' errors || { cat errors >&2; exit 1; }
+}
+
+# check_bytes DEPTH: stock perf's samples have room for so many frames.
+check_bytes() {
+	tail -n 1 numbers | awk -v depth="$1" '{ exit !($3 / $2 > 8 * depth) }' ||
+		{ echo "perf's stacks are too short" >&2; exit 1; }
 }

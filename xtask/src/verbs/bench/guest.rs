@@ -1,0 +1,184 @@
+//! Runs measurements in a guest whose nanoseconds are instructions.
+
+use anyhow::{ensure, Context, Result};
+
+use super::plan::{Recorder, Workload, PERIOD_NS, PROGRAMS};
+use super::Bench;
+use crate::guest::image::Image;
+use crate::guest::{session, Job};
+use crate::setup::root::Root;
+
+/// The instructions in one turn of a workload's loop.
+const TURN: u64 = 100;
+const SPAWNS: u32 = 200;
+
+/// What `measure.c` and the workload print for one run.
+#[derive(Clone, Copy)]
+struct Measurement {
+    loop_time: f64,
+    cpu_time: f64,
+    samples: f64,
+    bytes: f64,
+}
+
+/// What a recorder costs on a workload.
+#[derive(Clone, Copy)]
+pub struct Cost {
+    pub recorder: Recorder,
+    pub workload: Workload,
+    pub cpus: u32,
+    /// These three are for one sample.
+    pub in_loop: f64,
+    pub in_all: f64,
+    pub bytes: f64,
+    /// Only for python3.
+    pub end_to_end: Option<EndToEnd>,
+}
+
+/// The instructions of a whole recording and its report, and those of the workload among them.
+#[derive(Clone, Copy)]
+pub struct EndToEnd {
+    pub total: f64,
+    pub workload: f64,
+    pub samples: f64,
+}
+
+/// Runs a script after `guest.sh`, and returns the lines that it prints.
+fn run(root: &Root, image: &Image, cpus: u32, turns: u64, script: &str) -> Result<Vec<String>> {
+    let script = format!(
+        "{}\nPROGRAMS={PROGRAMS} PATH=$PATH:{PROGRAMS} TURNS={turns}\nbegin\n{script}",
+        include_str!("guest.sh")
+    );
+    let job = Job {
+        icount: true,
+        cpus: Some(cpus),
+        ..Job::new(["sh", "-ec", &script])
+    };
+    let output = session::output(root, image, &job.with_timeout(7200))?;
+    Ok(output.lines().map(str::to_owned).collect())
+}
+
+/// Measures each case in one boot.
+pub fn costs(
+    root: &Root,
+    image: &Image,
+    bench: &Bench,
+    cpus: u32,
+    cases: &[(Recorder, Workload)],
+) -> Result<Vec<Cost>> {
+    let script = |case| script(image, bench.runs, case);
+    let script: String = cases.iter().copied().map(script).collect();
+    let turns = u64::from(bench.samples) * PERIOD_NS / TURN;
+    let lines = run(root, image, cpus, turns, &script)?;
+    let mut lines = lines.iter();
+    let mut next = || parse(lines.next().context("the guest printed too little")?);
+
+    let cost = |&(recorder, workload): &(Recorder, Workload)| {
+        let (bare_empty, bare) = (next()?, next()?);
+        let runs = (0..bench.runs).map(|_| Ok((next()?, next()?)));
+        let runs = runs.collect::<Result<Vec<_>>>()?;
+        ensure!(
+            runs.iter().all(|(empty, run)| run.samples > empty.samples),
+            "{} took no samples",
+            recorder.name()
+        );
+        // What the loop adds to a run without it, and so to the recorder's start and end.
+        let per_sample = |figure: fn(&Measurement) -> f64, of_workload: f64| {
+            median(runs.iter().map(|(empty, run)| {
+                (figure(run) - figure(empty) - of_workload) / (run.samples - empty.samples)
+            }))
+        };
+        let report = (workload == Workload::Python).then(&mut next).transpose()?;
+        Ok(Cost {
+            recorder,
+            workload,
+            cpus,
+            in_loop: per_sample(|run| run.loop_time, bare.loop_time - bare_empty.loop_time),
+            in_all: per_sample(|run| run.cpu_time, bare.cpu_time - bare_empty.cpu_time),
+            bytes: per_sample(|run| run.bytes, 0.0),
+            end_to_end: report.zip(runs.last()).map(|(report, (_, run))| EndToEnd {
+                total: run.cpu_time + report.cpu_time,
+                workload: bare.cpu_time,
+                samples: run.samples,
+            }),
+        })
+    };
+    cases.iter().map(cost).collect()
+}
+
+/// Prints a pair of measurements, without the loop and with it, for the bare workload and then for
+/// each run.
+fn script(image: &Image, runs: u32, (recorder, workload): (Recorder, Workload)) -> String {
+    let bare = workload.command(recorder.needs_frame_pointers());
+    let command = format!("{} {bare}", recorder.command());
+    let module = if recorder.needs_module() {
+        "with_module"
+    } else {
+        "without_module"
+    };
+    let libraries = match workload {
+        Workload::Deep {
+            scene: "libraries",
+            count,
+            ..
+        } => count,
+        _ => 0,
+    };
+    let check = match (recorder, workload) {
+        (Recorder::Sframe, Workload::Deep { depth, .. }) => format!("check_chain {depth}"),
+        (Recorder::Sframe, _) => "check_complete".to_owned(),
+        // Two thirds of the samples of a shifting stack are taken at its full depth, or more.
+        (_, Workload::Deep { depth, .. }) => format!("check_bytes {}", depth * 2 / 3),
+        _ => String::new(),
+    };
+    let report = match workload {
+        Workload::Python => format!("measure_report '{}'", recorder.report()),
+        _ => String::new(),
+    };
+    format!(
+        "echo '{}: measuring {} on {}' >&2
+         {module}; make_libraries {libraries}; warm_up {command}
+         measure_runs 1 {bare}
+         measure_runs {runs} {command}
+         {check}
+         {report}
+        ",
+        image.arch,
+        recorder.name(),
+        workload.name()
+    )
+}
+
+/// Returns the instructions of a fork, exec and exit with the module and without it.
+pub fn idle(root: &Root, image: &Image, bench: &Bench) -> Result<[f64; 2]> {
+    let spawn = format!("{PROGRAMS}/spawn {SPAWNS}");
+    let once = |module| format!("{module}; sleep 5; {spawn} >/dev/null; {spawn}\n");
+    let script = (once("with_module") + &once("without_module")).repeat(bench.runs as usize);
+    let figures = run(root, image, 1, 0, &script)?.into_iter();
+    let figures = figures.map(|line| line.parse());
+    let figures: Vec<f64> = figures.collect::<Result<_, _>>()?;
+    ensure!(figures.len() == 2 * bench.runs as usize, "a run is missing");
+    Ok([0, 1].map(|side| median(figures.iter().copied().skip(side).step_by(2))))
+}
+
+fn parse(line: &str) -> Result<Measurement> {
+    let numbers: Vec<f64> = line
+        .split_whitespace()
+        .map_while(|word| word.parse().ok())
+        .collect();
+    let [loop_time, cpu_time, samples, bytes] = <[f64; 4]>::try_from(numbers)
+        .ok()
+        .with_context(|| format!("not a measurement: {line}"))?;
+    Ok(Measurement {
+        loop_time,
+        cpu_time,
+        samples,
+        bytes,
+    })
+}
+
+fn median(values: impl Iterator<Item = f64>) -> f64 {
+    let mut values: Vec<_> = values.collect();
+    values.sort_by(f64::total_cmp);
+    (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0
+}
