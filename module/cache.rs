@@ -209,18 +209,21 @@ impl Cache {
         sources: Sources,
         address: Option<u64>,
     ) -> Result<(), Interrupted> {
-        if let Some(stats) = self.counted(object.build(image, sources, address))? {
-            self.account_for(object, stats);
+        let bytes = object.bytes();
+        let built = self.counted(object.build(image, sources, address));
+        // Even a failure may have left the slots for a file's pieces.
+        if matches!(built, Ok(Some(_))) || object.bytes() != bytes {
+            self.account_for(object, built.as_ref().ok().and_then(Option::as_ref));
         }
-        Ok(())
+        built.map(drop)
     }
 
-    /// Counts a new table or a refusal, and makes room. Context: task, may sleep.
+    /// Counts a new table or a refusal, if there is one, and makes room. Context: task, may sleep.
     #[inline(never)]
-    fn account_for(&self, object: &Object, stats: Option<Stats>) {
+    fn account_for(&self, object: &Object, built: Option<&Option<Stats>>) {
         let mut writer = self.writer.lock();
-        match stats {
-            Some(stats) => {
+        match built {
+            Some(Some(stats)) => {
                 count(&mut writer.builds, 1);
                 count(
                     &mut writer.damaged_functions,
@@ -230,10 +233,11 @@ impl Cache {
                     &mut writer.overruled_functions,
                     stats.overruled_functions.into(),
                 );
-                self.trim(object, &mut writer);
             }
-            None => count(&mut writer.refused_files, 1),
+            Some(None) => count(&mut writer.refused_files, 1),
+            None => {}
         }
+        self.trim(object, &mut writer);
     }
 
     /// Drops files, the unused first and never `keep`, until the rest fit. Context: task.

@@ -123,7 +123,7 @@ impl Object {
         }
     }
 
-    /// Tells whether a walk with these sources has nothing to wait for. Context: any.
+    /// Tells whether the whole table for these sources was built or refused. Context: any.
     pub(crate) fn is_ready(&self, sources: Sources) -> bool {
         self.layout.is_none() || self.tables(sources).whole.as_ref().is_some()
     }
@@ -153,7 +153,9 @@ impl Object {
         }
         let mut stretch = Stretch::bare(mapping);
         if let Some(bias) = (self.layout.as_ref()).and_then(|layout| load_bias(layout, mapping)) {
-            let (table, range) = self.tables(sources).find(address, bias)?;
+            let (table, range) = self
+                .tables(sources)
+                .find(address, bias, || self.is_divided(sources))?;
             stretch.narrow(range);
             stretch.table = table.map(|table| (table, bias));
         }
@@ -185,7 +187,8 @@ impl Object {
         sources: Sources,
         address: Option<u64>,
     ) -> Result<Option<Option<Stats>>, Interrupted> {
-        let Some(layout) = self.layout.as_ref().filter(|_| !self.is_ready(sources)) else {
+        let has_whole = || self.tables(sources).has_whole();
+        let Some(layout) = self.layout.as_ref().filter(|_| !has_whole()) else {
             return Ok(None);
         };
         let (piece, slot) = self.slot(sources, address).ok_or(Interrupted)?;
@@ -196,7 +199,7 @@ impl Object {
         // All threads of a process tend to miss at once, and one build will do. But the builder
         // may be starved or stuck, which must not hold up the others.
         let _builder = self.building.enter(PATIENCE);
-        if slot.as_ref().is_some() || self.is_ready(sources) {
+        if slot.as_ref().is_some() || has_whole() {
             return Ok(None);
         }
         let _turn = image.turn(false)?;

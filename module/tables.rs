@@ -22,20 +22,31 @@ pub(crate) struct Tables {
 
 impl Tables {
     /// Returns the table, if any, for an address of a mapping with this load bias, and the
-    /// addresses that it serves. Returns `None` if that is still to be built. Context: any.
+    /// addresses that it serves. Returns `None` if that is still to be built. The pieces of a file
+    /// that `is_divided` serve even if the whole was refused. Context: any.
     #[inline]
     pub(crate) fn find(
         &self,
         address: u64,
         bias: u64,
+        is_divided: impl FnOnce() -> bool,
     ) -> Option<(Option<&Table<Kvmalloc>>, Range<u64>)> {
-        if let Some(whole) = self.whole.as_ref() {
+        if let Some(whole) = self
+            .whole
+            .as_ref()
+            .filter(|whole| whole.is_some() || !is_divided())
+        {
             return Some((whole.as_ref(), 0..u64::MAX));
         }
         let (pieces, slots) = self.divided.as_ref()?;
         let piece = pieces.find(address.wrapping_sub(bias));
         let table = slots.get(piece)?.as_ref()?;
         Some((table.as_ref(), pieces.clip(piece, bias, 0..u64::MAX)))
+    }
+
+    /// Context: any.
+    pub(crate) fn has_whole(&self) -> bool {
+        matches!(self.whole.as_ref(), Some(Some(_)))
     }
 
     /// Returns the slot of a piece, and the bytes that were allocated for that.
@@ -61,8 +72,8 @@ impl Tables {
 
     /// Returns the figures of the whole table, or else of each piece that exists. Context: any.
     pub(crate) fn stats(&self) -> impl Iterator<Item = Stats> + '_ {
-        let slots = match (self.whole.as_ref(), self.divided.as_ref()) {
-            (None, Some((_, slots))) => slots.as_slice(),
+        let slots = match (self.has_whole(), self.divided.as_ref()) {
+            (false, Some((_, slots))) => slots.as_slice(),
             _ => core::slice::from_ref(&self.whole),
         };
         let tables = slots.iter().filter_map(SetOnce::as_ref);

@@ -171,7 +171,12 @@ impl CodeMap for Map<'_> {
             let stretch = object.and_then(|object| object.stretch(&mapping, address, self.sources));
             stretch.or_else(|| {
                 self.missed.get_or_insert(address);
-                (self.on_miss == OnMiss::Guess).then(|| Stretch::bare(&mapping))
+                let mut bare = Stretch::bare(&mapping);
+                // Other pieces of the file may be there.
+                if object.is_some_and(|object| object.is_divided(self.sources)) {
+                    bare.narrow(address..address.saturating_add(1));
+                }
+                Some(bare).filter(|_| self.on_miss == OnMiss::Guess)
             })
         };
         classify(address, &mapping, self.registered, of_file, |stretch| {

@@ -131,15 +131,15 @@ impl Registrar {
 
     /// Context: task, may sleep.
     fn register(&self, process: &Process<'_>, address: u64, origin: u32) -> Option<()> {
-        let mut image = process.find(address).1?;
-        let object = self.shared.cache.register(&mut image, origin).ok()?;
-        if self.lacks_table(&object) {
-            self.shared
-                .cache
-                .build(&object, &mut image, Sources::ALL, None)
-                .ok()?;
-        }
-        Some(())
+        let (cache, (mapping, image)) = (&self.shared.cache, process.find(address));
+        let mut image = image?;
+        let object = cache.register(&mut image, origin).ok()?;
+        let place = match self.lacks_table(&object) {
+            true => None,
+            false if origin == abi::Object::WALK => Some(object.link_address(&mapping, address)?),
+            false => return Some(()),
+        };
+        cache.build(&object, &mut image, Sources::ALL, place).ok()
     }
 }
 

@@ -33,7 +33,7 @@ impl Pieces {
         let count = (layout.text_end().saturating_sub(start) >> PIECE_SHIFT).wrapping_add(1);
         let divide = sources.contains(Sources::EH_FRAME)
             && !(sources.contains(Sources::SFRAME) && layout.sframe().is_some())
-            && layout.eh_frame_index_size() >= LARGE_INDEX
+            && (LARGE_INDEX..=limits::SECTION_BYTES).contains(&layout.eh_frame_index_size())
             && count <= limits::PIECES;
         Self {
             start,
@@ -83,7 +83,7 @@ impl Pieces {
 impl<A: Allocator> Table<A> {
     /// Builds a table that equals that of [`Self::build`] at the addresses of one of the [`Pieces`].
     ///
-    /// It is for a file with several. For one with a single piece, [`Self::build`] is the only way.
+    /// A file that has only one needs [`Self::build`].
     #[inline(never)]
     pub fn build_piece(
         file: &mut impl File,
@@ -125,6 +125,7 @@ impl<A: Allocator, F: File> Compiler<'_, A, F> {
     ) -> Result<(), Error> {
         /// Most entries are shorter, and so take one read.
         const GUESS: usize = 128;
+        self.charge(PEEK_WORK)?;
         let extent = section.starting_at(address).ok_or(Error::TruncatedEntry)?;
         buffer.try_resize(GUESS, 0)?;
         let read = extent.peek(self.file, buffer)?;
@@ -133,7 +134,7 @@ impl<A: Allocator, F: File> Compiler<'_, A, F> {
         if size as u64 > extent.size {
             return Err(Error::TruncatedEntry);
         }
-        self.charge(size.saturating_add(PEEK_WORK))?;
+        self.charge(size)?;
         buffer.try_resize(size, 0)?;
         if size > read {
             extent.peek(self.file, buffer)?;

@@ -13,8 +13,10 @@ use zerocopy_derive::FromZeros;
 
 /// The outermost frames that are kept.
 const FRAMES: usize = 1024;
-/// The most frames that one walk adds.
+/// The most frames that one walk adds. It adds no more than it has reused and a few, so that little
+/// is spent on stacks that never come again.
 const NEW_FRAMES: usize = 128;
+const FEW_FRAMES: usize = 12;
 /// The checks that may fail in one walk, each of which can read all that is kept.
 const TRIES: u8 = 3;
 
@@ -107,8 +109,8 @@ fn set<T>(array: &mut [T; FRAMES], outer: usize, value: T) {
     }
 }
 
-/// Reads the words at `places` into `room`, with only the bits of `mask`, and returns how many are
-/// as expected before one is not.
+/// Reads the words at `places`, and returns how many have the expected bits of `mask` before one has
+/// not. If all have, `room` holds the expected words.
 #[inline(always)]
 fn agreeing(
     memory: &mut impl Memory,
@@ -118,18 +120,20 @@ fn agreeing(
 ) -> Option<usize> {
     let room = room.get_mut(..expected.len())?;
     memory.read_many(places.get(..room.len())?, room)?;
-    if mask != u64::MAX {
-        room.iter_mut().for_each(|word| *word &= mask);
-    }
     // Without a branch for each word this unrolls, and nearly always all agree.
     let mut difference = 0;
     for index in 0..expected.len() {
         difference |= room.get(index)? ^ expected.get(index)?;
     }
-    Some(match difference {
-        0 => expected.len(),
-        _ => (0..expected.len()).position(|index| room.get(index) != expected.get(index))?,
-    })
+    if difference & mask != 0 {
+        let differs = |&index: &usize| {
+            room.get(index).map(|word| word & mask) != expected.get(index).copied()
+        };
+        return (0..expected.len()).find(differs);
+    } else if difference != 0 {
+        expected.write_to(room.as_mut_bytes()).ok()?;
+    }
+    Some(expected.len())
 }
 
 impl Trail {
@@ -142,7 +146,8 @@ impl Trail {
     #[inline]
     fn extend(&mut self, kept: usize, trace: &Trace<'_>) {
         let (mut len, mut fp_reads) = (kept, self.fp_reads(kept));
-        let most = NEW_FRAMES.min(FRAMES.saturating_sub(kept));
+        let room = NEW_FRAMES.min(FRAMES.saturating_sub(kept));
+        let most = room.min(kept.wrapping_add(FEW_FRAMES));
         for frame in (self.first.max(self.end.saturating_sub(most))..self.end).rev() {
             let (Some(&step), Some(&address), Some(&source)) = (
                 self.steps.get(frame % NEW_FRAMES),

@@ -2,8 +2,8 @@
 
 //! Large files, built piece by piece.
 
-use crate::support::cfi::Fde;
-use crate::support::elf::{Elf, TEXT};
+use crate::support::cfi::{self, Fde};
+use crate::support::elf::{Elf, EH_FRAME, TEXT};
 use crate::support::{root_file, section, table};
 use fastrand::Rng;
 use sframe_unwind::arch::Arch::X86_64;
@@ -11,6 +11,7 @@ use sframe_unwind::elf::Layout;
 use sframe_unwind::stack::Sources;
 use sframe_unwind::storage::Heap;
 use sframe_unwind::table::{Pieces, Table};
+use sframe_unwind::Error;
 use std::ops::Range;
 
 const TEXT_SIZE: u64 = 0x14_0000;
@@ -90,6 +91,19 @@ fn a_damaged_index_causes_no_panic() {
         }
     }
     assert!(faults > 10);
+}
+
+#[test]
+fn entries_that_cannot_be_read_count_as_work() {
+    const ENTRIES: usize = 200_000;
+    let (mut section, offsets) = cfi::encode(X86_64, EH_FRAME, &[Fde::new(TEXT, 8, &[])]);
+    section[offsets[0]..][..4].copy_from_slice(&0x1000_0000_u32.to_le_bytes());
+    let bytes = Elf::new(X86_64, &vec![0; TEXT_SIZE as usize])
+        .eh_frame_bytes(&section, &offsets.repeat(ENTRIES), &vec![TEXT; ENTRIES])
+        .bytes();
+    let layout = Layout::read(&mut &*bytes).unwrap();
+    let built = Table::<Heap>::build_piece(&mut &*bytes, &layout, Sources::ALL, 0);
+    assert_eq!(built.err(), Some(Error::TooMuchWork));
 }
 
 #[test]

@@ -31,6 +31,8 @@ fn an_unchanged_stack_is_read_in_bulk() {
         process.put(0, &[PLAIN; 80]).put(640, &[0, START]);
         process.walk(PLAIN);
         assert_eq!(process.cached_cost.0, 0);
+        // Each walk doubles what is remembered.
+        process.walk(PLAIN);
         assert_eq!(process.walk(PLAIN).addresses.len(), 42);
         assert_eq!(process.cached_cost.0, 40);
         assert!(process.cached_cost.1 <= 2);

@@ -61,11 +61,13 @@ impl Fuzz {
             .env("FUZZ_CORPUS", &corpus)
             .env("FUZZ_FILES", env::join_paths(files)?)
             .env_remove("DEBUGINFOD_URLS");
+        let before = minutes_of_children(sh)?;
         let (passed, lines) = step::capture(&format!("fuzzing {target}"), run.into())?;
+        let minutes = minutes_of_children(sh)? - before;
         let last = |word: &str| lines.iter().rfind(|line| line.contains(word));
         if passed {
             let summary = last("DONE").map_or("", String::as_str);
-            println!("ok - {target}: {summary}");
+            println!("ok - {target}: {minutes:.1} minutes of CPU time, {summary}");
         } else {
             let input = last("Test unit written").map_or("the fuzzer failed", String::as_str);
             eprintln!("{}", lines[lines.len().saturating_sub(20)..].join("\n"));
@@ -73,6 +75,14 @@ impl Fuzz {
         }
         Ok(passed)
     }
+}
+
+/// The CPU time of the children that have ended. On a busy host it is less than the time allowed.
+fn minutes_of_children(sh: &Shell) -> Result<f64> {
+    let stat = sh.read_file("/proc/self/stat")?;
+    let fields = stat.rsplit(") ").next().unwrap_or_default().split(' ');
+    let hundredths = fields.skip(13).take(2).map(str::parse::<f64>);
+    Ok(hundredths.sum::<Result<f64, _>>()? / 6000.0)
 }
 
 fn build_fuzzer(sh: &Shell) -> Result<PathBuf> {

@@ -88,7 +88,10 @@ pub fn costs(
                 (figure(run) - figure(empty) - of_workload) / (run.samples - empty.samples)
             }))
         };
-        let report = (workload == Workload::Python).then(&mut next).transpose()?;
+        let end_to_end = match workload {
+            Workload::Python => Some((next()?, next()?)),
+            _ => None,
+        };
         Ok(Cost {
             recorder,
             workload,
@@ -96,7 +99,7 @@ pub fn costs(
             in_loop: per_sample(|run| run.loop_time, bare.loop_time - bare_empty.loop_time),
             in_all: per_sample(|run| run.cpu_time, bare.cpu_time - bare_empty.cpu_time),
             bytes: per_sample(|run| run.bytes, 0.0),
-            end_to_end: report.zip(runs.last()).map(|(report, (_, run))| EndToEnd {
+            end_to_end: end_to_end.map(|(run, report)| EndToEnd {
                 total: run.cpu_time + report.cpu_time,
                 workload: bare.cpu_time,
                 samples: run.samples,
@@ -132,7 +135,7 @@ fn script(image: &Image, runs: u32, (recorder, workload): (Recorder, Workload)) 
         _ => String::new(),
     };
     let report = match workload {
-        Workload::Python => format!("measure_report '{}'", recorder.report()),
+        Workload::Python => format!("measure_end_to_end '{}' {command}", recorder.report()),
         _ => String::new(),
     };
     format!(

@@ -20,6 +20,9 @@ quietly() {
 
 begin() {
 	echo 1024 >/proc/sys/kernel/perf_event_max_stack
+	# Reading the kernel's symbols is no sample's cost, and how many are read varies by chance.
+	: >no-symbols
+	mount --bind no-symbols /proc/kallsyms
 	# The kernel has work left for a while after a boot. Idle time costs nothing under -icount.
 	sleep 20
 }
@@ -56,10 +59,15 @@ measure_runs() {
 	done
 }
 
-# measure_report COMMAND
-measure_report() {
+# measure_end_to_end REPORTER COMMAND...
+measure_end_to_end() {
+	reporter=$1
+	shift
+	umount /proc/kallsyms
+	measure_once "$@" "$TURNS"
 	mv perf.data input.data
-	measure_once sh -c "echo 0; $1 -i input.data >/dev/null"
+	measure_once sh -c "echo 0; $reporter -i input.data >/dev/null"
+	mount --bind no-symbols /proc/kallsyms
 }
 
 # warm_up COMMAND...: builds the tables.
