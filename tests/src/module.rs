@@ -18,6 +18,11 @@ pub fn is_loaded() -> bool {
     Path::new("/sys/module/sframe_unwind").exists()
 }
 
+/// Tells whether the kernel is one with KASAN and kmemleak, on which all is far slower.
+pub fn is_debug_kernel() -> bool {
+    Path::new("/sys/kernel/debug/kmemleak").exists()
+}
+
 /// Loads the module.
 pub fn load() -> Result<()> {
     let file = File::open("/sframe_unwind.ko").context("cannot open /sframe_unwind.ko")?;

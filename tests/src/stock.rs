@@ -9,7 +9,7 @@ use anyhow::{ensure, Context, Result};
 use object::Object;
 
 use crate::profile::parse_hex;
-use crate::{diag, full, run, workload};
+use crate::{diag, full, module, run, workload};
 
 /// How far from an ELF entry point its code goes on, in programs and in the dynamic linker.
 const ENTRY_CODE: u64 = 0x60;
@@ -28,6 +28,12 @@ pub fn with_settings(test: impl FnOnce() -> Result<()>) -> Result<()> {
     let result = test();
     fs::write(RANDOMIZE, before)?;
     result
+}
+
+/// Runs `action` without the module. What it finds is only printed, so a debug kernel is spared it.
+pub fn for_comparison<T>(action: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
+    let find = || module::while_unloaded(action);
+    (!module::is_debug_kernel()).then(find).transpose()
 }
 
 /// The entry points of a program and of the dynamic linker, within [`with_settings`].
@@ -107,7 +113,7 @@ impl Share {
     }
 
     /// Prints the share beside that without the module, and fails if it is under 99%.
-    pub fn judge(self, what: &str, without: Share) -> Result<()> {
+    pub fn judge(self, what: &str, without: Option<Share>) -> Result<()> {
         let show = |Share { complete, all }| {
             format!(
                 "{complete} of {all} ({:.2}%)",
@@ -117,7 +123,7 @@ impl Share {
         diag!(
             "{what}: {} complete; without the module {}",
             show(self),
-            show(without)
+            without.map_or("not measured".to_owned(), show)
         );
         ensure!(self.all >= 200, "too few stacks of {what}");
         ensure!(self.complete * 100 >= self.all * 99, "{what} is under 99%");

@@ -8,8 +8,8 @@ use std::process::ExitCode;
 use anyhow::{ensure, Context, Result};
 use nix::sys::signal::Signal;
 use serde_json::Value;
-use sframe_unwind_tests::stock::{programs, with_settings, Entries, Share};
-use sframe_unwind_tests::{cases, ktap, module, run, Background};
+use sframe_unwind_tests::stock::{for_comparison, programs, with_settings, Entries, Share};
+use sframe_unwind_tests::{cases, ktap, run, Background};
 
 const SCRIPT: &str = r#"
     config = { max_map_keys = 20000 }
@@ -62,11 +62,11 @@ fn ustack_is_complete() -> Result<()> {
 fn compare() -> Result<()> {
     let entries = programs().map(|(name, command)| Ok((name, Entries::of(&command[0])?)));
     let entries = entries.into_iter().collect::<Result<_>>()?;
-    let without = module::while_unloaded(|| shares(&entries))?;
+    let without = for_comparison(|| shares(&entries))?;
     let with = shares(&entries)?;
     let verdicts = programs().map(|(name, _)| {
         let share = |shares: &HashMap<String, Share>| shares.get(name).copied().unwrap_or_default();
-        share(&with).judge(name, share(&without))
+        share(&with).judge(name, without.as_ref().map(share))
     });
     verdicts.into_iter().collect()
 }

@@ -8,7 +8,7 @@ use std::{fs, thread};
 
 use anyhow::{ensure, Context, Result};
 use nix::sys::signal::Signal;
-use sframe_unwind_tests::stock::{programs, with_settings, Entries, Share};
+use sframe_unwind_tests::stock::{for_comparison, programs, with_settings, Entries, Share};
 use sframe_unwind_tests::{
     cases, diag, full, ktap, module, record, report, run, skip, wait_until, workload, Background,
     Profile,
@@ -85,7 +85,7 @@ fn real_programs(call_graph: &[&str]) -> Result<()> {
                 .for_each(|stack| share.add(is_complete(stack), 1));
             share
         };
-        let without = module::while_unloaded(|| profile(call_graph, &command))?;
+        let without = for_comparison(|| profile(call_graph, &command))?;
         let with = profile(call_graph, &command)?;
         for stack in with.iter().filter(|stack| !is_complete(stack)).take(3) {
             let (first, last) = (stack[0].0, stack[stack.len() - 1].0);
@@ -95,7 +95,7 @@ fn real_programs(call_graph: &[&str]) -> Result<()> {
             );
         }
         diag!("{} misses", misses()?);
-        verdict = verdict.and(share(&with).judge(name, share(&without)));
+        verdict = verdict.and(share(&with).judge(name, without.as_deref().map(share)));
     }
     verdict
 }

@@ -23,6 +23,8 @@ pub fn command(root: &Root, image: &Image, job: &Job, initramfs: &Path) -> Resul
     let kvm = !job.icount && !job.machine.no_kvm && kvm_works(root, image)?;
     let kernel_args = [
         job.machine.gdb.then_some("nokaslr"),
+        // A checked cache has no per-CPU sheaves, whose stale pointers hide leaks from kmemleak.
+        image.is_debug.then_some("slab_debug=Z,kmalloc-*"),
         (image.is_debug && image.arch == Arch::Aarch64).then_some("irqchip.gicv3_pseudo_nmi=1"),
     ];
     let kernel_args: Vec<_> = kernel_args.into_iter().flatten().collect();

@@ -2,7 +2,6 @@
 
 //! Faults that show only with repetition or with time.
 
-use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -42,7 +41,7 @@ pub fn soak() -> Result<()> {
     const SLACK: i64 = 4 << 20;
     let length = Duration::from_secs(if full() { 30 * 60 } else { 10 });
     // KASAN holds back freed memory. There kmemleak looks for leaks instead.
-    let has_quarantine = Path::new("/sys/kernel/debug/kmemleak").exists();
+    let has_quarantine = module::is_debug_kernel();
     let before = status()?.counters;
     let mut recorder = Recorder::start("perf.data", "-a -e cpu-clock -F 99")?;
     let recorders = format!("/proc/{}/status", recorder.pid());
