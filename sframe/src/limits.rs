@@ -18,10 +18,10 @@ pub const CORRECTIONS: usize = 1 << 16;
 pub const WORK: u64 = 2 * SECTION_BYTES;
 
 /// The pieces of one file. A file with more text is built whole.
-pub const PIECES: u64 = 2048;
+pub const PIECES: u64 = 4096;
 
 /// Replaces [`WORK`] for one piece.
-pub const PIECE_WORK: u64 = 32 << 20;
+pub const PIECE_WORK: u64 = 16 << 20;
 
 /// The entries of a table's page index, beyond four for each row.
 pub const SPARE_PAGES: usize = 1 << 20;

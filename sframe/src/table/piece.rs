@@ -13,8 +13,8 @@ use super::spans::Span;
 use super::Table;
 use core::ops::Range;
 
-/// The base-2 logarithm of the size of a piece. It has a few thousand rows.
-const PIECE_SHIFT: u32 = 18;
+/// The base-2 logarithm of the size of a piece. It has one or two thousand rows.
+const PIECE_SHIFT: u32 = 17;
 /// The size of an index of 16,384 functions. A file with fewer is built whole.
 const LARGE_INDEX: u64 = 128 << 10;
 

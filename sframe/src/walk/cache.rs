@@ -8,7 +8,7 @@ use super::super::table::{Kind, View};
 use super::trail::Trail;
 use zerocopy_derive::FromZeros;
 
-const INDEX_BITS: u32 = 9;
+const INDEX_BITS: u32 = 11;
 
 /// A rule of the kinds that the walk's inner loop handles.
 #[derive(Clone, Copy, Default, FromZeros)]
@@ -68,7 +68,7 @@ impl Lookup for Line {
     }
 }
 
-/// What earlier walks found, in 80 KiB: rules, and the last complete stack. It starts as all zeros.
+/// What earlier walks found, in 128 KiB: rules, and the last complete stack. It starts as all zeros.
 ///
 /// A rule belongs to one address of one table, tables never change, and the stack is checked
 /// against memory and the map's version. So a cache can serve all processes and never has to be cleared.

@@ -65,7 +65,7 @@ fn check_pieces(mut file: &[u8], text: Range<u64>, stride: usize) -> usize {
 fn pieces_tile_the_text_and_equal_the_whole_table() {
     assert_eq!(
         check_pieces(&large_program(), TEXT - 10..TEXT + TEXT_SIZE + 10, 1),
-        6
+        11
     );
     let small = Elf::new(X86_64, &[]).eh_frame(&[Fde::new(TEXT, 8, &[])]);
     let layout = Layout::read(&mut &*small.bytes()).unwrap();
@@ -85,7 +85,7 @@ fn a_damaged_index_causes_no_panic() {
         bytes[index + rng.usize(..40)] = rng.u8(..);
         (0..2000).for_each(|_| bytes[rng.usize(index + 12..good.len())] = rng.u8(..));
         let layout = Layout::read(&mut &*bytes).unwrap();
-        match Table::<Heap>::build_piece(&mut &*bytes, &layout, Sources::ALL, rng.usize(..7)) {
+        match Table::<Heap>::build_piece(&mut &*bytes, &layout, Sources::ALL, rng.usize(..12)) {
             Ok(table) => faults += usize::from(table.stats().first_fault.is_some()),
             Err(error) => assert!(error.is_limit(), "seed {seed}"),
         }

@@ -21,7 +21,7 @@ use nix::sched::{sched_getcpu, sched_setaffinity, CpuSet};
 use nix::unistd::Pid;
 use sframe_unwind::stack::Source;
 use sframe_unwind_tests::ktap::{self, Case};
-use sframe_unwind_tests::{diag, full, workload};
+use sframe_unwind_tests::{diag, full, module, skip, workload};
 
 use tally::{Tally, Verdict};
 use tracer::Start;
@@ -126,6 +126,9 @@ fn no_wrong_frame(name: &'static str) -> Result<()> {
 }
 
 fn totals() -> Result<()> {
+    if module::is_debug_kernel() {
+        return skip("on a debug kernel only the start of each program is stepped through");
+    }
     let mut sum = Tally::default();
     for program in PROGRAMS {
         sum.merge(&tally(program.name)?);

@@ -21,6 +21,7 @@ use nix::sys::wait::{waitpid, WaitPidFlag, WaitStatus};
 use nix::unistd::Pid;
 use sframe_unwind::stack::{End, Sources};
 use sframe_unwind_tests::device::Device;
+use sframe_unwind_tests::module::is_debug_kernel;
 
 use crate::cpu::{self, Instruction, Registers};
 use crate::places::{self, Moment, Origin};
@@ -50,6 +51,8 @@ pub enum Start {
 }
 
 const BRIEF_INSTRUCTIONS: u64 = 3000;
+/// On a debug kernel a step takes over ten times as long, so a program is left after this many.
+const DEBUG_INSTRUCTIONS: u64 = 1000;
 
 #[derive(Default)]
 struct Task {
@@ -88,7 +91,7 @@ struct Tracer {
     tally: Tally,
 }
 
-/// Runs `command` to its end, which must be a success.
+/// Runs `command` to its end, which must be a success, or on a debug kernel through its start.
 pub fn trace(command: &[&str], start: Start, binds_lazily: bool) -> Result<Tally> {
     let device = Device::open()?;
     let child = Command::new("/proc/self/exe")
@@ -150,7 +153,11 @@ impl Tracer {
         // Tasks that stopped before their parent told of them.
         let mut newborn = HashSet::new();
         let mut status = WaitStatus::Stopped(self.pid, Signal::SIGTRAP);
+        let enough = is_debug_kernel().then(|| self.tally.all.total() + DEBUG_INSTRUCTIONS);
         loop {
+            if enough.is_some_and(|enough| self.tally.all.total() >= enough) {
+                return Ok(());
+            }
             match status {
                 WaitStatus::Stopped(tid, signal) => match tasks.get_mut(&tid) {
                     Some(task) => self.stopped(tid, task, signal)?,

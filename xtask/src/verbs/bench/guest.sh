@@ -70,9 +70,10 @@ measure_end_to_end() {
 	mount --bind no-symbols /proc/kallsyms
 }
 
-# warm_up COMMAND...: builds the tables.
+# warm_up COMMAND...: builds the tables, and does whatever else is done only once.
 warm_up() {
-	quietly "$@" 60000 >/dev/null
+	measure_once "$@" 60000 >/dev/null
+	measure_once "$@" 0 >/dev/null
 }
 
 # A recorder that lost frames would look cheap, so the two below check the last recording.
@@ -88,7 +89,7 @@ check_chain() {
 	' stacks || { echo "sframe record gave wrong stacks:" >&2; head -c 2000 stacks >&2; exit 1; }
 }
 
-# check_complete: all but a few of the stacks in which the recorder's summary counts.
+# check_complete: the recorder's summary says that at least 99% of the stacks are complete.
 check_complete() {
 	grep -Eq ' (99\.[0-9]|100\.0)% complete' errors || { cat errors >&2; exit 1; }
 }
