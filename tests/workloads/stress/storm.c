@@ -199,6 +199,7 @@ int main(int argc, char **argv)
 	int count = 0, sleepers, wake[2];
 	long epoll = epoll_create1(EPOLL_CLOEXEC);
 	pthread_attr_t small;
+	sigset_t children;
 
 	if (argc < 3) {
 		work();
@@ -209,6 +210,12 @@ int main(int argc, char **argv)
 	sleepers = scene != scene_idle ? 1 : getenv("SFRAME_TEST_FULL") ? SLEEPERS : SLEEPERS / 10;
 	signal(SIGUSR1, on_signal);
 	signal(SIGUSR2, on_signal);
+	/*
+	 * fork() blocks all signals for a moment. A child that ends meanwhile has its SIGCHLD queued,
+	 * not dropped, and that would interrupt another thread.
+	 */
+	CHECK(!sigemptyset(&children) && !sigaddset(&children, SIGCHLD));
+	CHECK(!sigprocmask(SIG_BLOCK, &children, NULL));
 	CHECK(!pipe(wake) && !epoll_ctl(epoll, EPOLL_CTL_ADD, wake[0], &event));
 	CHECK(!pthread_attr_init(&small) && !pthread_attr_setstacksize(&small, 128 << 10));
 	scene();
