@@ -270,7 +270,8 @@ pub fn allocation_fails_in_task_work() -> Result<()> {
     injector.each("a deferred walk", 1, |it| {
         let (before, mut result) = (incomplete()?, Ok(()));
         through_fresh_library(&mut || {
-            result = it.during(|| thread::sleep(Duration::from_millis(1)))
+            // On a slow kernel a shorter sleep can be over before the task has left the CPU.
+            result = it.during(|| thread::sleep(Duration::from_millis(50)))
         })?;
         result?;
         Ok(incomplete()? > before)
