@@ -8,11 +8,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use sframe_unwind::stack::End;
 use zerocopy::little_endian::U64;
 
+use super::last_stack::LastStack;
 use super::{Recording, Sample, Visitor};
 use crate::symbols::{Capture, ObjectId, Place, Saved, Symbols};
 
 const SEEN_BITS: u32 = 14;
-const LAST_FRAMES: usize = 1024;
 const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// How the stacks of a recording ended.
@@ -40,12 +40,7 @@ pub struct Fault {
 struct Hits {
     /// A direct-mapped set of addresses, each mixed with the version of its address space.
     seen: Box<[u64; 1 << SEEN_BITS]>,
-    /// The last user stack, at the end of the array.
-    last: Box<[U64; LAST_FRAMES]>,
-    /// The version of the address space that it was in.
-    last_version: u64,
-    /// Its number of frames.
-    last_len: usize,
+    last: LastStack,
     places: FxHashSet<Place>,
     faults: FxHashMap<(Option<ObjectId>, End), u64>,
     summary: Summary,
@@ -55,9 +50,7 @@ struct Hits {
 pub(super) fn collect(recording: &Recording, capture: Capture) -> Result<(Summary, Vec<Saved>)> {
     let mut hits = Hits {
         seen: Box::new([0; 1 << SEEN_BITS]),
-        last: Box::new([U64::ZERO; LAST_FRAMES]),
-        last_version: 0,
-        last_len: 0,
+        last: LastStack::new(),
         places: FxHashSet::default(),
         faults: FxHashMap::default(),
         summary: Summary::default(),
@@ -86,26 +79,6 @@ pub(super) fn collect(recording: &Recording, capture: Capture) -> Result<(Summar
 }
 
 impl Hits {
-    /// Makes `stack` the last one, and returns it without outer frames that the one before had too.
-    #[inline]
-    fn new_part<'a>(&mut self, stack: &'a [U64], version: u64) -> &'a [U64] {
-        const BLOCK: usize = 8;
-        if std::mem::replace(&mut self.last_version, version) != version {
-            self.last_len = 0;
-        }
-        let before = self.last[LAST_FRAMES - self.last_len..].rchunks_exact(BLOCK);
-        let pairs = stack.rchunks_exact(BLOCK).zip(before);
-        let same = |(a, b): &(&[U64], &[U64])| {
-            (0..BLOCK).fold(0, |bits, i| bits | (a[i].get() ^ b[i].get())) == 0
-        };
-        let shared = pairs.take_while(same).count() * BLOCK;
-        let new = &stack[..stack.len() - shared];
-        self.last_len = stack.len().min(LAST_FRAMES);
-        self.last[LAST_FRAMES - self.last_len..LAST_FRAMES - shared]
-            .copy_from_slice(&new[stack.len() - self.last_len..]);
-        new
-    }
-
     #[inline]
     fn note(&mut self, addresses: &[U64], version: u64, locate: impl Fn(u64) -> Option<Place>) {
         let salt = version.wrapping_mul(SPREAD);
@@ -129,7 +102,7 @@ impl Visitor for Hits {
         self.note(sample.kernel, u64::MAX, |address| {
             Some(Place::kernel(address))
         });
-        let new = self.new_part(user.addresses, sample.space.version);
+        let new = self.last.replace(user.addresses, sample.space.version);
         self.note(new, sample.space.version, |address| {
             sample.space.locate(address)
         });

@@ -4,6 +4,7 @@
 
 mod arguments;
 mod hits;
+mod last_stack;
 mod layout;
 mod order;
 mod perf_header;
