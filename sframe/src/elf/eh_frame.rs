@@ -12,6 +12,9 @@ const SHF_ALLOC: u64 = 2;
 const SHT_PROGBITS: u32 = 1;
 const SHT_X86_64_UNWIND: u32 = 0x7000_0001;
 
+/// The size of an index of 16,384 functions.
+const LARGE_INDEX: u64 = 128 << 10;
+
 /// Where a file's `.eh_frame` is.
 pub(in super::super) struct EhFrame {
     /// The section, perhaps with whatever follows it in its segment.
@@ -68,6 +71,17 @@ impl Layout {
                 index: None,
             }))
         })
+    }
+
+    /// Fails only if the file cannot be read now.
+    pub(super) fn finds_large_index(&self, file: &mut impl File) -> Result<bool, Error> {
+        if !(LARGE_INDEX..=limits::SECTION_BYTES).contains(&self.eh_frame_hdr.size) {
+            return Ok(false);
+        }
+        match self.eh_frame_by_index(file) {
+            Err(error) if error.is_transient() => Err(error),
+            found => Ok(matches!(found, Ok(Some(EhFrame { index: Some(_), .. })))),
+        }
     }
 
     fn eh_frame_by_index(&self, file: &mut impl File) -> Result<Option<EhFrame>, Error> {

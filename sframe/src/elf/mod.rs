@@ -191,6 +191,8 @@ pub struct Layout {
     /// The file is `ET_EXEC`, so its load bias is zero.
     fixed: bool,
     has_interpreter: bool,
+    /// `.eh_frame_hdr` lists the functions, and they are many.
+    has_large_index: bool,
     entry: u64,
     program_headers: Headers,
     section_headers: Headers,
@@ -232,6 +234,7 @@ impl Layout {
                 PT_GNU_SFRAME => layout.sframe = segment.extent,
                 _ => {}
             })?;
+        layout.has_large_index = layout.finds_large_index(file)?;
         Ok(layout)
     }
 
@@ -280,6 +283,7 @@ impl Layout {
             arch,
             fixed: false,
             has_interpreter: false,
+            has_large_index: false,
             entry: 0,
             program_headers: Headers::default(),
             section_headers: Headers::default(),
@@ -363,8 +367,8 @@ impl Layout {
         ends.max().unwrap_or(0)
     }
 
-    pub(super) fn eh_frame_index_size(&self) -> u64 {
-        self.eh_frame_hdr.size
+    pub(super) fn has_large_index(&self) -> bool {
+        self.has_large_index
     }
 
     /// The rest of the executable segment that holds `address`.

@@ -15,8 +15,6 @@ use core::ops::Range;
 
 /// The base-2 logarithm of the size of a piece. It has one or two thousand rows.
 const PIECE_SHIFT: u32 = 17;
-/// The size of an index of 16,384 functions. A file with fewer is built whole.
-const LARGE_INDEX: u64 = 128 << 10;
 
 /// How a file's text is divided among tables.
 #[derive(Clone, Copy, Debug)]
@@ -33,7 +31,7 @@ impl Pieces {
         let count = (layout.text_end().saturating_sub(start) >> PIECE_SHIFT).wrapping_add(1);
         let divide = sources.contains(Sources::EH_FRAME)
             && !(sources.contains(Sources::SFRAME) && layout.sframe().is_some())
-            && (LARGE_INDEX..=limits::SECTION_BYTES).contains(&layout.eh_frame_index_size())
+            && layout.has_large_index()
             && count <= limits::PIECES;
         Self {
             start,
@@ -82,9 +80,7 @@ impl Pieces {
 
 impl<A: Allocator> Table<A> {
     /// Builds a table that equals that of [`Self::build`] at the addresses of one of the [`Pieces`].
-    ///
-    /// A file that has only one needs [`Self::build`].
-    #[inline(never)]
+    #[inline]
     pub fn build_piece(
         file: &mut impl File,
         layout: &Layout,
@@ -92,8 +88,21 @@ impl<A: Allocator> Table<A> {
         piece: usize,
     ) -> Result<Self, Error> {
         let pieces = Pieces::new(layout, sources);
+        match pieces.count() {
+            1 => Self::build(file, layout, sources),
+            _ => Self::build_range(file, layout, pieces.range(piece)),
+        }
+    }
+
+    /// Out of line, so that its frame and that of a whole build are never on one stack.
+    #[inline(never)]
+    fn build_range(
+        file: &mut impl File,
+        layout: &Layout,
+        range: Range<u64>,
+    ) -> Result<Self, Error> {
         let mut compiler = Compiler::<A, _>::new(file, layout)?;
-        compiler.limit_to_piece(pieces.range(piece));
+        compiler.limit_to_piece(range);
         let result = match layout.eh_frame(compiler.file) {
             Ok(Some(EhFrame {
                 section,

@@ -68,17 +68,35 @@ fn pieces_tile_the_text_and_equal_the_whole_table() {
         11
     );
     let small = Elf::new(X86_64, &[]).eh_frame(&[Fde::new(TEXT, 8, &[])]);
-    let layout = Layout::read(&mut &*small.bytes()).unwrap();
-    assert_eq!(Pieces::new(&layout, Sources::ALL).count(), 1);
+    assert_eq!(check_pieces(&small.bytes(), TEXT - 10..TEXT + 20, 1), 1);
+    let with_sframe = include_bytes!("../fixtures/v2-x86_64-spin");
+    let (start, text) = section(with_sframe, ".text");
+    assert_eq!(
+        check_pieces(with_sframe, start..start + text.len() as u64, 1),
+        1
+    );
+}
+
+fn index_offset(file: &[u8]) -> usize {
+    let is_header = |window| window == [1, 0x1b, 3, 0x3b];
+    file.windows(4).position(is_header).unwrap()
+}
+
+#[test]
+fn a_large_file_whose_index_has_no_usable_table_is_built_whole() {
+    const UNSIGNED_OFFSETS: u8 = 0x33;
+    let mut bytes = large_program();
+    let rows = table(&bytes, Sources::ALL).stats().rows;
+    let table_encoding = index_offset(&bytes) + 3;
+    bytes[table_encoding] = UNSIGNED_OFFSETS;
+    assert_eq!(table(&bytes, Sources::ALL).stats().rows, rows);
+    assert_eq!(check_pieces(&bytes, TEXT..TEXT + TEXT_SIZE, 7), 1);
 }
 
 #[test]
 fn a_damaged_index_causes_no_panic() {
     let good = large_program();
-    let index = good
-        .windows(4)
-        .position(|window| window == [1, 0x1b, 3, 0x3b])
-        .unwrap();
+    let index = index_offset(&good);
     let mut faults = 0;
     for seed in 0..40 {
         let (mut rng, mut bytes) = (Rng::with_seed(seed), good.clone());
