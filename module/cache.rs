@@ -9,13 +9,13 @@
 //! When a file must go, and those of one user take more than half of the room, it is one of those.
 
 use crate::{
+    gate::{self, Pass, PATIENCE},
     image::Image,
     object::{read_layout, Churn, Object},
     sframe::{
         abi,
         elf::{Interrupted, Layout},
         stack::Sources,
-        table::Stats,
     },
     sys::{
         cpu::{self, SECOND},
@@ -23,6 +23,7 @@ use crate::{
         rcu::{RcuSets, RcuSlot, WAYS},
         task::User,
     },
+    tables::Built,
 };
 use kernel::{
     new_mutex,
@@ -121,6 +122,28 @@ impl Cache {
         self.peek(key, &rcu::read_lock()).cloned()
     }
 
+    /// Returns an object that the task may keep while it waits. Eviction cannot free it meanwhile,
+    /// so a large one needs a `pass`, which this gets if there is none. Context: task, may sleep.
+    #[inline(never)]
+    pub(crate) fn hold(
+        &self,
+        object: Arc<Object>,
+        sources: Sources,
+        pass: &mut Option<Pass<'static>>,
+    ) -> Option<Arc<Object>> {
+        if pass.is_some() || !object.is_large(sources) {
+            return Some(object);
+        }
+        *pass = gate::HOLDERS.try_enter();
+        if pass.is_some() {
+            return Some(object);
+        }
+        let key = object.key;
+        drop(object);
+        *pass = Some(gate::HOLDERS.enter(PATIENCE).ok()?);
+        self.get(&key)
+    }
+
     /// Returns the file's entry, and makes it if there is none. Context: task, may sleep.
     pub(crate) fn register(
         &self,
@@ -212,18 +235,19 @@ impl Cache {
         let bytes = object.bytes();
         let built = self.counted(object.build(image, sources, address));
         // Even a failure may have left the slots for a file's pieces.
-        if matches!(built, Ok(Some(_))) || object.bytes() != bytes {
-            self.account_for(object, built.as_ref().ok().and_then(Option::as_ref));
+        let added = built.as_ref().unwrap_or(&Built::Nothing);
+        if !matches!(added, Built::Nothing) || object.bytes() != bytes {
+            self.account_for(object, added);
         }
         built.map(drop)
     }
 
     /// Counts a new table or a refusal, if there is one, and makes room. Context: task, may sleep.
     #[inline(never)]
-    fn account_for(&self, object: &Object, built: Option<&Option<Stats>>) {
+    fn account_for(&self, object: &Object, built: &Built) {
         let mut writer = self.writer.lock();
         match built {
-            Some(Some(stats)) => {
+            Built::Table(stats) => {
                 count(&mut writer.builds, 1);
                 count(
                     &mut writer.damaged_functions,
@@ -234,8 +258,8 @@ impl Cache {
                     stats.overruled_functions.into(),
                 );
             }
-            Some(None) => count(&mut writer.refused_files, 1),
-            None => {}
+            Built::Refusal => count(&mut writer.refused_files, 1),
+            Built::Nothing => {}
         }
         self.trim(object, &mut writer);
     }

@@ -9,7 +9,7 @@ use crate::{
     sframe::{
         elf::{Interrupted, Layout},
         stack::Sources,
-        table::{Pieces, Stats, Table},
+        table::{Stats, Table},
         Error,
     },
     stretch::Stretch,
@@ -19,7 +19,7 @@ use crate::{
         mm::Mapping,
         task::User,
     },
-    tables::{Slot, Tables},
+    tables::{Built, Slot, Tables},
     ARCH,
 };
 use kernel::sync::atomic::{Atomic, Relaxed};
@@ -29,8 +29,11 @@ use kernel::sync::atomic::{Atomic, Relaxed};
 const RESTLESS: u32 = 4;
 const CTIME_TRUST: u64 = 10 * SECOND;
 
-/// A file that holds this much gets no further pieces. No whole table is as large.
+/// A choice of sources that holds this much gets no further pieces. No whole table is as large.
 const MAX_BYTES: u64 = 64 << 20;
+
+/// Any number of tasks may hold smaller files. The table of libc is less than half of this.
+const LARGE_BYTES: u64 = 256 << 10;
 
 /// Turns a file's own fault into `None`, which is remembered. A shortage or an I/O error is not, or
 /// one process could spoil the file for all.
@@ -39,6 +42,19 @@ fn lasting<T>(result: Result<T, Error>) -> Result<Option<T>, Interrupted> {
         Err(error) if error.is_transient() => Err(Interrupted),
         result => Ok(result.ok()),
     }
+}
+
+/// Takes the outcome of a build. Out of line, so that no copy of it is below the build's frames.
+///
+/// Context: task.
+#[inline(never)]
+fn keep(
+    tables: &Tables,
+    slot: &Slot,
+    built: &mut Result<Table<Kvmalloc>, Error>,
+) -> Result<Built, Interrupted> {
+    let table = lasting(core::mem::replace(built, Err(Error::Interrupted)))?;
+    Ok(tables.keep(slot, table))
 }
 
 /// Reads the headers, and gives `None` if it is no ELF file of ours. Context: task, may sleep.
@@ -77,8 +93,6 @@ pub(crate) struct Object {
     pub(crate) layout: Option<Layout>,
     /// One for each choice of `.sframe` and `.eh_frame`.
     tables: [Tables; 4],
-    /// The memory that it holds.
-    bytes: Atomic<u64>,
     building: Gate,
     /// It was used since the cache last looked for something to drop.
     used: Atomic<u32>,
@@ -87,6 +101,7 @@ pub(crate) struct Object {
 impl Object {
     /// Context: task.
     pub(crate) fn new(image: &Image, origin: u32, churn: Churn, layout: Option<Layout>) -> Self {
+        let tables = |sources| Tables::new(layout.as_ref(), sources);
         Self {
             key: *image.key(),
             origin,
@@ -97,9 +112,13 @@ impl Object {
                 _ => cpu::now().saturating_add(CTIME_TRUST),
             },
             churn,
+            tables: [
+                tables(Sources::FP),
+                tables(Sources::SFRAME),
+                tables(Sources::EH_FRAME),
+                tables(Sources::ALL),
+            ],
             layout,
-            tables: Default::default(),
-            bytes: Atomic::new(size_of::<Self>() as u64),
             building: Gate::new(1, 1),
             used: Atomic::new(1),
         }
@@ -130,7 +149,7 @@ impl Object {
 
     /// Tells whether it is large enough to be compiled in pieces. Context: any.
     pub(crate) fn is_divided(&self, sources: Sources) -> bool {
-        (self.layout.as_ref()).is_some_and(|layout| Pieces::new(layout, sources).count() > 1)
+        self.tables(sources).pieces.is_some()
     }
 
     /// Returns the link-time address of one in a mapping, if the file has code there. Context: any.
@@ -153,9 +172,7 @@ impl Object {
         }
         let mut stretch = Stretch::bare(mapping);
         if let Some(bias) = (self.layout.as_ref()).and_then(|layout| load_bias(layout, mapping)) {
-            let (table, range) = self
-                .tables(sources)
-                .find(address, bias, || self.is_divided(sources))?;
+            let (table, range) = self.tables(sources).find(address, bias)?;
             stretch.narrow(range);
             stretch.table = table.map(|table| (table, bias));
         }
@@ -166,67 +183,48 @@ impl Object {
     /// for the whole. Context: task, may sleep.
     #[inline(never)]
     fn slot(&self, sources: Sources, address: Option<u64>) -> Option<(Option<usize>, &Slot)> {
-        let (tables, pieces) = (
-            self.tables(sources),
-            Pieces::new(self.layout.as_ref()?, sources),
-        );
-        let Some(address) = address.filter(|_| pieces.count() > 1) else {
+        let tables = self.tables(sources);
+        let Some((pieces, address)) = tables.pieces.zip(address) else {
             return Some((None, &tables.whole));
         };
         let piece = pieces.find(address);
-        let (slot, bytes) = tables.piece(pieces, piece)?;
-        self.bytes.add(bytes as u64, Relaxed);
-        Some((Some(piece), slot))
+        Some((Some(piece), tables.piece(piece)?))
     }
 
-    /// Makes sure of a table for `sources`: one that has a link-time address, or the whole. If this
-    /// call built it, gives its figures, or `None` inside for a refusal. Context: task, may sleep.
+    /// Makes sure of a table for `sources`: one that has a link-time address, or the whole.
+    ///
+    /// Context: task, may sleep.
     pub(crate) fn build(
         &self,
         image: &mut Image,
         sources: Sources,
         address: Option<u64>,
-    ) -> Result<Option<Option<Stats>>, Interrupted> {
-        let has_whole = || self.tables(sources).has_whole();
-        let Some(layout) = self.layout.as_ref().filter(|_| !has_whole()) else {
-            return Ok(None);
+    ) -> Result<Built, Interrupted> {
+        let tables = self.tables(sources);
+        let Some(layout) = self.layout.as_ref().filter(|_| !tables.has_whole()) else {
+            return Ok(Built::Nothing);
         };
         let (piece, slot) = self.slot(sources, address).ok_or(Interrupted)?;
         if slot.as_ref().is_some() {
-            return Ok(None);
+            return Ok(Built::Nothing);
         }
         image.check_reach()?;
         // All threads of a process tend to miss at once, and one build will do. But the builder
         // may be starved or stuck, which must not hold up the others.
         let _builder = self.building.enter(PATIENCE);
-        if slot.as_ref().is_some() || has_whole() {
-            return Ok(None);
+        if slot.as_ref().is_some() || tables.has_whole() {
+            return Ok(Built::Nothing);
         }
         let _turn = image.turn(false)?;
         // A table is large, and each move of one would take kernel stack that the build needs.
         let reading = image.begin_reading()?;
         let mut built = match piece {
             None => Table::build(image, layout, sources | Sources::FP),
-            Some(_) if self.bytes() > MAX_BYTES => Err(Error::TooManyRows),
+            Some(_) if tables.bytes() > MAX_BYTES => Err(Error::TooManyRows),
             Some(piece) => Table::build_piece(image, layout, sources | Sources::FP, piece),
         };
         image.end_reading(reading)?;
-        self.keep(&mut built, slot)
-    }
-
-    /// Takes the outcome of a build, and answers as [`Self::build`] does. Context: task.
-    #[inline(never)]
-    fn keep(
-        &self,
-        built: &mut Result<Table<Kvmalloc>, Error>,
-        slot: &Slot,
-    ) -> Result<Option<Option<Stats>>, Interrupted> {
-        let table = lasting(core::mem::replace(built, Err(Error::Interrupted)))?;
-        let stats = table.as_ref().map(Table::stats);
-        Ok(slot.populate(table).then(|| {
-            (self.bytes).add(stats.map_or(0, |stats| stats.bytes as u64), Relaxed);
-            stats
-        }))
+        keep(tables, slot, &mut built)
     }
 
     /// Returns the figures for each choice of sources that has tables, the widest last.
@@ -238,7 +236,13 @@ impl Object {
 
     /// Returns the memory that the file holds. Context: any.
     pub(crate) fn bytes(&self) -> u64 {
-        self.bytes.load(Relaxed)
+        let own = size_of::<Self>() as u64;
+        (self.tables.iter().map(Tables::bytes)).fold(own, u64::saturating_add)
+    }
+
+    /// Tells whether it holds much memory, or may come to. Context: any.
+    pub(crate) fn is_large(&self, sources: Sources) -> bool {
+        self.bytes() > LARGE_BYTES || self.is_divided(sources)
     }
 
     /// Tells whether it was used since the last call. Context: any.

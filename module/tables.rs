@@ -6,39 +6,68 @@
 
 use crate::{
     memory::Kvmalloc,
-    sframe::table::{Pieces, Stats, Table},
+    sframe::{
+        elf::Layout,
+        stack::Sources,
+        table::{Pieces, Stats, Table},
+    },
 };
 use core::ops::Range;
-use kernel::{prelude::*, sync::SetOnce};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        SetOnce,
+    },
+};
 
 /// `None` inside is a refusal.
 pub(crate) type Slot = SetOnce<Option<Table<Kvmalloc>>>;
 
-#[derive(Default)]
+/// What a build added.
+pub(crate) enum Built {
+    /// Another build was first, or the file is no ELF file of ours.
+    Nothing,
+    Refusal,
+    Table(Stats),
+}
+
 pub(crate) struct Tables {
     pub(crate) whole: Slot,
-    divided: SetOnce<(Pieces, KVVec<Slot>)>,
+    /// How the file is divided, if it is.
+    pub(crate) pieces: Option<Pieces>,
+    /// One for each piece, once the first is wanted.
+    slots: SetOnce<KVVec<Slot>>,
+    /// The memory of the slots and of the tables.
+    bytes: Atomic<u64>,
 }
 
 impl Tables {
+    /// Context: any.
+    pub(crate) fn new(layout: Option<&Layout>, sources: Sources) -> Self {
+        let pieces = layout.map(|layout| Pieces::new(layout, sources));
+        Self {
+            whole: Slot::new(),
+            pieces: pieces.filter(|pieces| pieces.count() > 1),
+            slots: SetOnce::new(),
+            bytes: Atomic::new(0),
+        }
+    }
+
     /// Returns the table, if any, for an address of a mapping with this load bias, and the
-    /// addresses that it serves. Returns `None` if that is still to be built. The pieces of a file
-    /// that `is_divided` serve even if the whole was refused. Context: any.
+    /// addresses that it serves. Returns `None` if that is still to be built. Pieces serve even if
+    /// the whole was refused. Context: any.
     #[inline]
     pub(crate) fn find(
         &self,
         address: u64,
         bias: u64,
-        is_divided: impl FnOnce() -> bool,
     ) -> Option<(Option<&Table<Kvmalloc>>, Range<u64>)> {
-        if let Some(whole) = self
-            .whole
-            .as_ref()
-            .filter(|whole| whole.is_some() || !is_divided())
-        {
+        let whole = self.whole.as_ref();
+        if let Some(whole) = whole.filter(|whole| whole.is_some() || self.pieces.is_none()) {
             return Some((whole.as_ref(), 0..u64::MAX));
         }
-        let (pieces, slots) = self.divided.as_ref()?;
+        let (pieces, slots) = (self.pieces?, self.slots.as_ref()?);
         let piece = pieces.find(address.wrapping_sub(bias));
         let table = slots.get(piece)?.as_ref()?;
         Some((table.as_ref(), pieces.clip(piece, bias, 0..u64::MAX)))
@@ -49,31 +78,46 @@ impl Tables {
         matches!(self.whole.as_ref(), Some(Some(_)))
     }
 
-    /// Returns the slot of a piece, and the bytes that were allocated for that.
-    ///
-    /// Context: task, may sleep.
+    /// Context: any.
+    pub(crate) fn bytes(&self) -> u64 {
+        self.bytes.load(Relaxed)
+    }
+
+    /// Returns the slot of a piece. Context: task, may sleep.
     #[inline(never)]
-    pub(crate) fn piece(&self, pieces: Pieces, piece: usize) -> Option<(&Slot, usize)> {
-        let mut bytes = 0;
-        if self.divided.as_ref().is_none() {
-            let flags = GFP_KERNEL | __GFP_NOWARN;
-            let mut slots = KVVec::with_capacity(pieces.count(), flags).ok()?;
-            for _ in 0..pieces.count() {
+    pub(crate) fn piece(&self, piece: usize) -> Option<&Slot> {
+        if self.slots.as_ref().is_none() {
+            let (count, flags) = (self.pieces?.count(), GFP_KERNEL | __GFP_NOWARN);
+            let mut slots = KVVec::with_capacity(count, flags).ok()?;
+            for _ in 0..count {
                 slots.push(Slot::new(), flags).ok()?;
             }
             let size = size_of_val(slots.as_slice());
-            if self.divided.populate((pieces, slots)) {
-                bytes = size;
+            if self.slots.populate(slots) {
+                self.bytes.add(size as u64, Relaxed);
             }
         }
         // This fails for a moment, while another task is in `populate`.
-        Some((self.divided.as_ref()?.1.get(piece)?, bytes))
+        self.slots.as_ref()?.get(piece)
+    }
+
+    /// Puts a table or a refusal into one of its slots, unless that is taken. Context: task.
+    #[inline]
+    pub(crate) fn keep(&self, slot: &Slot, table: Option<Table<Kvmalloc>>) -> Built {
+        let stats = table.as_ref().map(Table::stats);
+        if !slot.populate(table) {
+            return Built::Nothing;
+        }
+        stats.map_or(Built::Refusal, |stats| {
+            self.bytes.add(stats.bytes as u64, Relaxed);
+            Built::Table(stats)
+        })
     }
 
     /// Returns the figures of the whole table, or else of each piece that exists. Context: any.
     pub(crate) fn stats(&self) -> impl Iterator<Item = Stats> + '_ {
-        let slots = match (self.has_whole(), self.divided.as_ref()) {
-            (false, Some((_, slots))) => slots.as_slice(),
+        let slots = match (self.has_whole(), self.slots.as_ref()) {
+            (false, Some(slots)) => slots.as_slice(),
             _ => core::slice::from_ref(&self.whole),
         };
         let tables = slots.iter().filter_map(SetOnce::as_ref);

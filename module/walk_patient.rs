@@ -24,9 +24,6 @@ use crate::{
 };
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc, task::Task};
 
-/// Any number of walks may hold smaller ones. That of libc is less than half of this.
-const LARGE_TABLE: u64 = 256 << 10;
-
 /// Waits for leave to wait for an mmap lock.
 fn turn_to_lock() -> Result<Pass<'static>> {
     gate::LOCKERS.enter(PATIENCE)
@@ -234,17 +231,13 @@ impl CodeMap for Map<'_> {
         let (mapping, image) = self.process.find(address);
         let of_file = || {
             let mut image = image?;
-            let mut object = cache.register(&mut image, abi::Object::WALK).ok()?;
+            let object = cache.register(&mut image, abi::Object::WALK).ok()?;
+            let object = cache.hold(object, self.sources, &mut self.pass)?;
             if let place @ Some(_) = object.link_address(&mapping, address) {
                 cache.build(&object, &mut image, self.sources, place).ok()?;
             }
-            let is_large = object.bytes() > LARGE_TABLE || object.is_divided(self.sources);
-            self.pass = is_large.then(|| gate::HOLDERS.try_enter()).flatten();
-            if is_large && self.pass.is_none() {
-                drop(object);
-                self.pass = Some(gate::HOLDERS.enter(PATIENCE).ok()?);
-                object = cache.get(image.key())?;
-            }
+            // The build may have made it large.
+            let object = cache.hold(object, self.sources, &mut self.pass)?;
             self.object
                 .insert(object)
                 .stretch(&mapping, address, self.sources)

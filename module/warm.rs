@@ -139,6 +139,8 @@ impl Registrar {
             false if origin == abi::Object::WALK => Some(object.link_address(&mapping, address)?),
             false => return Some(()),
         };
+        let mut pass = None;
+        let object = cache.hold(object, Sources::ALL, &mut pass)?;
         cache.build(&object, &mut image, Sources::ALL, place).ok()
     }
 }

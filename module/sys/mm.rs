@@ -63,7 +63,12 @@ pub(crate) struct Mapping {
 /// It is all zeros, or as `sf_mm_peek` left it.
 #[derive(zerocopy_derive::FromZeros)]
 #[repr(C)]
-pub(crate) struct Recent([u64; 11]);
+pub(crate) struct Recent {
+    serial: u64,
+    stamp: u64,
+    count: u64,
+    vmas: [usize; 8],
+}
 
 impl Mapping {
     /// Describes an address of this task's, without taking a lock. Context: any.
