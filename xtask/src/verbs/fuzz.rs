@@ -3,7 +3,7 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-use anyhow::{ensure, Result};
+use anyhow::{ensure, Context, Result};
 use xshell::{cmd, Shell};
 
 use crate::arch::Arch;
@@ -14,6 +14,8 @@ use crate::step;
 
 const TARGETS: [&str; 5] = ["elf", "sframe", "eh_frame", "walker", "recording"];
 const OUT: &str = "target/fuzz";
+/// In seconds. Each run begins by replaying the corpus.
+const SHORTEST_RUN: u32 = 120;
 
 /// Coverage without a sanitizer, which safe code does not need and a stable compiler does not have.
 const RUSTFLAGS: &str = "-Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=4 \
@@ -22,7 +24,7 @@ const RUSTFLAGS: &str = "-Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-
 
 #[derive(clap::Args)]
 pub struct Fuzz {
-    /// How long each target runs
+    /// The CPU time that each target gets. On a busy host that takes longer
     #[arg(long, default_value_t = 1200, value_parser = clap::value_parser!(u32).range(1..))]
     seconds: u32,
     /// The targets, which run one after another [default: all]
@@ -50,39 +52,49 @@ impl Fuzz {
     fn fuzz(&self, sh: &Shell, fuzzer: &Path, files: &[PathBuf], target: &str) -> Result<bool> {
         let corpus = sh.create_dir(format!("{OUT}/corpus/{target}"))?;
         let findings = sh.create_dir(format!("{OUT}/findings"))?;
-        let seconds = self.seconds.to_string();
-        let run = cmd!(
-            sh,
-            "{fuzzer} {corpus} -max_total_time={seconds} -timeout=60 -rss_limit_mb=2048
-             -close_fd_mask=2 -artifact_prefix={findings}/{target}-"
-        );
-        let run = run
-            .env("FUZZ_TARGET", target)
-            .env("FUZZ_CORPUS", &corpus)
-            .env("FUZZ_FILES", env::join_paths(files)?)
-            .env_remove("DEBUGINFOD_URLS");
-        let before = minutes_of_children(sh)?;
-        let (passed, lines) = step::capture(&format!("fuzzing {target}"), run.into())?;
-        let minutes = minutes_of_children(sh)? - before;
-        let last = |word: &str| lines.iter().rfind(|line| line.contains(word));
-        if passed {
-            let summary = last("DONE").map_or("", String::as_str);
-            println!("ok - {target}: {minutes:.1} minutes of CPU time, {summary}");
-        } else {
-            let input = last("Test unit written").map_or("the fuzzer failed", String::as_str);
-            eprintln!("{}", lines[lines.len().saturating_sub(20)..].join("\n"));
-            println!("not ok - {target}: {input}; copy it to fuzz/findings to make it a test");
+        let (start, mut spent, mut inputs) = (seconds_of_children(sh)?, 0, 0);
+        let mut summary = String::new();
+        // libFuzzer's own limit is by the clock.
+        while spent < u64::from(self.seconds) {
+            let seconds = u64::from(self.seconds) - spent;
+            let seconds = seconds
+                .max(self.seconds.min(SHORTEST_RUN).into())
+                .to_string();
+            let run = cmd!(
+                sh,
+                "{fuzzer} {corpus} -max_total_time={seconds} -timeout=60 -rss_limit_mb=2048
+                 -close_fd_mask=2 -artifact_prefix={findings}/{target}-"
+            );
+            let run = run
+                .env("FUZZ_TARGET", target)
+                .env("FUZZ_CORPUS", &corpus)
+                .env("FUZZ_FILES", env::join_paths(files)?)
+                .env_remove("DEBUGINFOD_URLS");
+            let (passed, lines) = step::capture(&format!("fuzzing {target}"), run.into())?;
+            let last = |word: &str| lines.iter().rfind(|line| line.contains(word));
+            if !passed {
+                let input = last("Test unit written").map_or("the fuzzer failed", String::as_str);
+                eprintln!("{}", lines[lines.len().saturating_sub(20)..].join("\n"));
+                println!("not ok - {target}: {input}; copy it to fuzz/findings to make it a test");
+                return Ok(false);
+            }
+            let done = last("DONE").and_then(|line| line.split_once("DONE"));
+            let (count, rest) = done.context("the fuzzer gave no summary")?;
+            inputs += count.trim_matches(['#', '\t', ' ']).parse::<u64>()?;
+            rest.trim().clone_into(&mut summary);
+            spent = seconds_of_children(sh)? - start;
         }
-        Ok(passed)
+        println!("ok - {target}: {inputs} inputs in {spent} s of CPU time, {summary}");
+        Ok(true)
     }
 }
 
-/// The CPU time of the children that have ended. On a busy host it is less than the time allowed.
-fn minutes_of_children(sh: &Shell) -> Result<f64> {
+/// The CPU time of the children that have ended.
+fn seconds_of_children(sh: &Shell) -> Result<u64> {
     let stat = sh.read_file("/proc/self/stat")?;
     let fields = stat.rsplit(") ").next().unwrap_or_default().split(' ');
-    let hundredths = fields.skip(13).take(2).map(str::parse::<f64>);
-    Ok(hundredths.sum::<Result<f64, _>>()? / 6000.0)
+    let hundredths = fields.skip(13).take(2).map(str::parse::<u64>);
+    Ok(hundredths.sum::<Result<u64, _>>()? / 100)
 }
 
 fn build_fuzzer(sh: &Shell) -> Result<PathBuf> {

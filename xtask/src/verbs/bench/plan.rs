@@ -13,8 +13,10 @@ pub enum Group {
     Others,
     /// Lua and python3 beside `dwarf`, and python3 from recording to report
     Programs,
-    /// Ten times the frames, libraries, processes and CPUs
+    /// Ten times the frames, libraries and CPUs
     Scale,
+    /// 100 and 1,000 processes
+    Processes,
     /// fork, exec and exit with the module idle
     Idle,
     /// The library on the host, beside libsframe, framehop and libunwind
@@ -167,9 +169,9 @@ pub fn pairs(group: Group, arch: Arch) -> Vec<Pair> {
             all(&steady[2..], [Sframe, Fp], 1),
             all(&shifting[2..], [Sframe, Fp], 1),
             all(&crowd("libraries"), [Sframe, Fp], 1),
-            all(&crowd("processes"), [Sframe, Fp], 1),
             all(&steady[..1], [Sframe, Fp], 10),
         ],
+        Group::Processes => vec![all(&crowd("processes"), [Sframe, Fp], 1)],
         Group::Idle | Group::Native => Vec::new(),
     };
     lists.concat()
