@@ -122,26 +122,24 @@ impl Cache {
         self.peek(key, &rcu::read_lock()).cloned()
     }
 
-    /// Returns an object that the task may keep while it waits. Eviction cannot free it meanwhile,
-    /// so a large one needs a `pass`, which this gets if there is none. Context: task, may sleep.
+    /// Returns the image's object in a form that a walk may keep while it waits. Eviction cannot
+    /// free it meanwhile, so a large one comes with a pass. Context: task, may sleep.
     #[inline(never)]
     pub(crate) fn hold(
         &self,
         object: Arc<Object>,
+        image: &Image,
         sources: Sources,
-        pass: &mut Option<Pass<'static>>,
-    ) -> Option<Arc<Object>> {
-        if pass.is_some() || !object.is_large(sources) {
-            return Some(object);
+    ) -> Option<(Arc<Object>, Option<Pass<'static>>)> {
+        if !object.is_large(sources) {
+            return Some((object, None));
         }
-        *pass = gate::HOLDERS.try_enter();
-        if pass.is_some() {
-            return Some(object);
+        if let pass @ Some(_) = gate::HOLDERS.try_enter() {
+            return Some((object, pass));
         }
-        let key = object.key;
         drop(object);
-        *pass = Some(gate::HOLDERS.enter(PATIENCE).ok()?);
-        self.get(&key)
+        let pass = gate::HOLDERS.enter(PATIENCE).ok()?;
+        Some((self.get(image.key())?, Some(pass)))
     }
 
     /// Returns the file's entry, and makes it if there is none. Context: task, may sleep.
@@ -181,8 +179,7 @@ impl Cache {
         if layout.is_some() && churn.changes > MAX_CHANGES {
             return Err(Interrupted);
         }
-        let object = Object::new(image, origin, churn, layout);
-        let object = Arc::new(object, GFP_KERNEL).map_err(|_| Interrupted)?;
+        let object = Object::new(image, origin, churn, layout).map_err(|_| Interrupted)?;
         let replaces = slot.get(&rcu::read_lock()).is_some();
         slot.set(object.clone()).map_err(|_| Interrupted)?;
         count(&mut writer.evictions, replaces.into());
@@ -223,23 +220,39 @@ impl Cache {
         Some((slot, churn))
     }
 
-    /// Makes sure of an object's table for `sources`: one that has a link-time address, or the
-    /// whole. Context: task, may sleep.
+    /// Returns the image's object with a table for `sources`: one that has a link-time address, or
+    /// the whole. Only a task that has its turn to build waits with an object in hand.
+    ///
+    /// Context: task, may sleep.
     pub(crate) fn build(
         &self,
-        object: &Object,
+        object: Arc<Object>,
         image: &mut Image,
         sources: Sources,
         address: Option<u64>,
-    ) -> Result<(), Interrupted> {
+    ) -> Result<Arc<Object>, Interrupted> {
+        if object.is_ready(sources, address) {
+            return Ok(object);
+        }
+        let (origin, building) = (object.origin, object.building.clone());
+        drop(object);
+        self.counted(image.check_reach())?;
+        // All threads of a process tend to miss at once, and one build will do. But the builder
+        // may be starved or stuck, which must not hold up the others.
+        let _builder = building.enter(PATIENCE);
+        if let Some(object) = (self.get(image.key())).filter(|it| it.is_ready(sources, address)) {
+            return Ok(object);
+        }
+        let _turn = self.counted(image.turn(false))?;
+        let object = self.register(image, origin)?;
         let bytes = object.bytes();
         let built = self.counted(object.build(image, sources, address));
         // Even a failure may have left the slots for a file's pieces.
         let added = built.as_ref().unwrap_or(&Built::Nothing);
         if !matches!(added, Built::Nothing) || object.bytes() != bytes {
-            self.account_for(object, added);
+            self.account_for(&object, added);
         }
-        built.map(drop)
+        built.map(|_| object)
     }
 
     /// Counts a new table or a refusal, if there is one, and makes room. Context: task, may sleep.

@@ -19,7 +19,7 @@ use kernel::{
 pub(crate) static LOCAL: Gate = Gate::new(6, 3);
 /// For files whose reads may never end.
 pub(crate) static SERVED: Gate = Gate::new(MAX_PLACES, 2);
-/// For a walk or build that may wait while it holds a large table, which eviction then cannot free.
+/// For a walk that may wait while it holds a large table, which eviction then cannot free.
 pub(crate) static HOLDERS: Gate = Gate::new(MAX_PLACES, 4);
 /// For a walk that waits for an mmap lock, which keeps its recording from being freed.
 pub(crate) static LOCKERS: Gate = Gate::new(MAX_PLACES, 4);

@@ -3,7 +3,7 @@
 //! What is known of one version of one executable file: its layout and its write-once tables.
 
 use crate::{
-    gate::{Gate, PATIENCE},
+    gate::Gate,
     image::Image,
     memory::Kvmalloc,
     sframe::{
@@ -22,7 +22,13 @@ use crate::{
     tables::{Built, Slot, Tables},
     ARCH,
 };
-use kernel::sync::atomic::{Atomic, Relaxed};
+use kernel::{
+    alloc::{flags::GFP_KERNEL, AllocError},
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc,
+    },
+};
 
 /// After so many changes in a short time, a file is not read again for its ctime alone, which a
 /// stranger may be moving. For that long, a rewrite goes unseen if it keeps the size and the mtime.
@@ -93,16 +99,23 @@ pub(crate) struct Object {
     pub(crate) layout: Option<Layout>,
     /// One for each choice of `.sframe` and `.eh_frame`.
     tables: [Tables; 4],
-    building: Gate,
+    /// Counted apart, so that those who wait at it keep no table from being freed.
+    pub(crate) building: Arc<Gate>,
     /// It was used since the cache last looked for something to drop.
     used: Atomic<u32>,
 }
 
 impl Object {
-    /// Context: task.
-    pub(crate) fn new(image: &Image, origin: u32, churn: Churn, layout: Option<Layout>) -> Self {
+    /// Context: task, may sleep.
+    pub(crate) fn new(
+        image: &Image,
+        origin: u32,
+        churn: Churn,
+        layout: Option<Layout>,
+    ) -> Result<Arc<Self>, AllocError> {
+        let building = Arc::new(Gate::new(1, 1), GFP_KERNEL)?;
         let tables = |sources| Tables::new(layout.as_ref(), sources);
-        Self {
+        let object = Self {
             key: *image.key(),
             origin,
             // Root owns any number of files that are no programs, and anybody can map those.
@@ -119,9 +132,10 @@ impl Object {
                 tables(Sources::ALL),
             ],
             layout,
-            building: Gate::new(1, 1),
+            building,
             used: Atomic::new(1),
-        }
+        };
+        Arc::new(object, GFP_KERNEL)
     }
 
     /// Tells whether it stands for the file that has `key` now. Context: any.
@@ -142,9 +156,15 @@ impl Object {
         }
     }
 
-    /// Tells whether the whole table for these sources was built or refused. Context: any.
-    pub(crate) fn is_ready(&self, sources: Sources) -> bool {
-        self.layout.is_none() || self.tables(sources).whole.as_ref().is_some()
+    /// Tells whether a table for `sources` was built or refused: one that has a link-time address,
+    /// or the whole. Context: any.
+    pub(crate) fn is_ready(&self, sources: Sources, address: Option<u64>) -> bool {
+        let tables = self.tables(sources);
+        self.layout.is_none()
+            || match address {
+                Some(address) => tables.find(address, 0).is_some(),
+                None => tables.whole.as_ref().is_some(),
+            }
     }
 
     /// Tells whether it is large enough to be compiled in pieces. Context: any.
@@ -191,7 +211,8 @@ impl Object {
         Some((Some(piece), tables.piece(piece)?))
     }
 
-    /// Makes sure of a table for `sources`: one that has a link-time address, or the whole.
+    /// Makes sure of a table for `sources`: one that has a link-time address, or the whole. The caller
+    /// has the image's turn.
     ///
     /// Context: task, may sleep.
     pub(crate) fn build(
@@ -208,14 +229,6 @@ impl Object {
         if slot.as_ref().is_some() {
             return Ok(Built::Nothing);
         }
-        image.check_reach()?;
-        // All threads of a process tend to miss at once, and one build will do. But the builder
-        // may be starved or stuck, which must not hold up the others.
-        let _builder = self.building.enter(PATIENCE);
-        if slot.as_ref().is_some() || tables.has_whole() {
-            return Ok(Built::Nothing);
-        }
-        let _turn = image.turn(false)?;
         // A table is large, and each move of one would take kernel stack that the build needs.
         let reading = image.begin_reading()?;
         let mut built = match piece {
@@ -236,7 +249,7 @@ impl Object {
 
     /// Returns the memory that the file holds. Context: any.
     pub(crate) fn bytes(&self) -> u64 {
-        let own = size_of::<Self>() as u64;
+        let own = size_of::<(Self, Gate)>() as u64;
         (self.tables.iter().map(Tables::bytes)).fold(own, u64::saturating_add)
     }
 

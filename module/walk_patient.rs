@@ -160,8 +160,7 @@ impl<'a> Process<'a> {
             process: self,
             sources,
             registered: self.shared.spaces.get(self.space.id()),
-            object: None,
-            pass: None,
+            held: None,
         }
     }
 }
@@ -220,27 +219,22 @@ struct Map<'a> {
     sources: Sources,
     registered: Option<Arc<Space>>,
     /// Keeps the table that the walker is in.
-    object: Option<Arc<Object>>,
-    pass: Option<Pass<'static>>,
+    held: Option<(Arc<Object>, Option<Pass<'static>>)>,
 }
 
 impl CodeMap for Map<'_> {
     fn find(&mut self, address: u64) -> Result<Code<'_>, End> {
         let cache = &self.process.shared.cache;
-        (self.object, self.pass) = (None, None);
+        self.held = None;
         let (mapping, image) = self.process.find(address);
         let of_file = || {
             let mut image = image?;
-            let object = cache.register(&mut image, abi::Object::WALK).ok()?;
-            let object = cache.hold(object, self.sources, &mut self.pass)?;
+            let mut object = cache.register(&mut image, abi::Object::WALK).ok()?;
             if let place @ Some(_) = object.link_address(&mapping, address) {
-                cache.build(&object, &mut image, self.sources, place).ok()?;
+                object = cache.build(object, &mut image, self.sources, place).ok()?;
             }
-            // The build may have made it large.
-            let object = cache.hold(object, self.sources, &mut self.pass)?;
-            self.object
-                .insert(object)
-                .stretch(&mapping, address, self.sources)
+            let (object, _) = self.held.insert(cache.hold(object, &image, self.sources)?);
+            object.stretch(&mapping, address, self.sources)
         };
         classify(address, &mapping, self.registered.as_deref(), of_file, drop)
     }

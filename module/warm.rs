@@ -113,7 +113,7 @@ impl Registrar {
     /// Tells whether to build a file's table before any walk needs it. Context: any.
     fn lacks_table(&self, object: &Object) -> bool {
         let (ledger, layout) = (&self.shared.ledger, object.layout.as_ref());
-        !object.is_ready(Sources::ALL)
+        !object.is_ready(Sources::ALL, None)
             && match object.is_divided(Sources::ALL) {
                 true => ledger.drop_in_is_in_demand(),
                 false => layout.and_then(Layout::sframe_address).is_some() || ledger.is_in_demand(),
@@ -139,9 +139,8 @@ impl Registrar {
             false if origin == abi::Object::WALK => Some(object.link_address(&mapping, address)?),
             false => return Some(()),
         };
-        let mut pass = None;
-        let object = cache.hold(object, Sources::ALL, &mut pass)?;
-        cache.build(&object, &mut image, Sources::ALL, place).ok()
+        let built = cache.build(object, &mut image, Sources::ALL, place);
+        built.ok().map(drop)
     }
 }
 
