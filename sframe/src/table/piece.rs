@@ -184,8 +184,11 @@ impl<A: Allocator, F: File> Compiler<'_, A, F> {
                 .starting_at(index.entry_address(number))
                 .ok_or(Error::BadIndex)
         };
+        // As for the whole table, a count that overruns the index stands for what is there.
+        let present = entry_at(0)?.size as usize / Index::ENTRY_SIZE;
+        let count = index.count().min(present as u64);
         let mut starting_before = |address| {
-            let (mut low, mut high) = (0, index.count());
+            let (mut low, mut high) = (0, count);
             while low < high {
                 let middle = low.wrapping_add(high.wrapping_sub(low) >> 1);
                 match index

@@ -94,6 +94,14 @@ fn a_large_file_whose_index_has_no_usable_table_is_built_whole() {
 }
 
 #[test]
+fn pieces_equal_the_whole_table_if_the_count_overruns_the_index() {
+    let mut bytes = large_program();
+    let third_byte_of_count = index_offset(&bytes) + 10;
+    bytes[third_byte_of_count] += 1;
+    assert_eq!(check_pieces(&bytes, TEXT..TEXT + TEXT_SIZE, 7), 11);
+}
+
+#[test]
 fn a_damaged_index_causes_no_panic() {
     let good = large_program();
     let index = index_offset(&good);
