@@ -4,7 +4,7 @@
 //!
 //! [`elf::Layout`] finds a file's unwind sections, [`sframe`] and [`eh_frame`] read them, and
 //! [`table::Table`] compiles them into one searchable form. [`walk::walk`] follows a stack
-//! through such tables.
+//! through such tables. `examples/backtrace.rs` does all of that for its own process.
 //!
 //! Every file and every stack is hostile input. Nothing here panics, allocation is fallible, and
 //! all work is bounded by [`limits`] or by the depth asked for.
