@@ -13,7 +13,10 @@ use zerocopy::{FromBytes, IntoBytes};
 use crate::options::Walk;
 use crate::sys;
 
-/// An open device, whose module speaks our ABI and accepts our rights.
+pub const NO_RIGHTS: &str =
+    "the module serves only callers with CAP_PERFMON; run this command with sudo";
+
+/// An open device.
 pub struct Device(File);
 
 /// The user stack of a thread, innermost frame first.
@@ -23,21 +26,35 @@ pub struct Stack {
 }
 
 impl Device {
+    /// Opens the device of a module that speaks our ABI and accepts our rights.
     pub fn open() -> Result<Device> {
-        let device = Device(File::open(DEVICE).map_err(explain_open)?);
-        let version = sys::request(&device.0, abi::GET_VERSION, &mut ()).map_err(|error| {
+        let device = Device::open_unchecked()?;
+        device.check_version()?;
+        device.check_rights()?;
+        Ok(device)
+    }
+
+    pub fn open_unchecked() -> Result<Device> {
+        File::open(DEVICE).map(Device).map_err(explain_open)
+    }
+
+    /// No other request may be made before this one has succeeded.
+    pub fn check_version(&self) -> Result<()> {
+        let version = sys::request(&self.0, abi::GET_VERSION, &mut ()).map_err(|error| {
             anyhow!(
                 "{DEVICE} is not the module's device ({error}); remove it and reload the module"
             )
         })?;
-        check_version(version as u32)?;
-        match device.status() {
-            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                bail!("the module serves only callers with CAP_PERFMON; run this command with sudo")
-            }
-            other => other.context("cannot ask the module for its status")?,
-        };
-        Ok(device)
+        check_version(version as u32)
+    }
+
+    pub fn check_rights(&self) -> Result<()> {
+        match self.status() {
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => bail!(NO_RIGHTS),
+            other => other
+                .map(drop)
+                .context("cannot ask the module for its status"),
+        }
     }
 
     fn ask<T: FromBytes + IntoBytes>(&self, request: u32, mut argument: T) -> io::Result<T> {
@@ -142,12 +159,16 @@ impl AsFd for Device {
     }
 }
 
+pub fn is_module_loaded() -> bool {
+    Path::new("/sys/module/sframe_unwind").exists()
+}
+
 fn explain_open(error: io::Error) -> anyhow::Error {
     let absent = matches!(
         error.raw_os_error(),
         Some(libc::ENOENT | libc::ENODEV | libc::ENXIO)
     );
-    if absent && Path::new("/sys/module/sframe_unwind").exists() {
+    if absent && is_module_loaded() {
         anyhow!("the module is loaded but {DEVICE} is missing; in a container, pass that device in")
     } else if absent {
         anyhow!("the sframe_unwind module is not loaded; run `sudo modprobe sframe_unwind`")

@@ -3,6 +3,8 @@
 #![deny(unsafe_code)]
 
 mod device;
+mod doctor;
+mod generate;
 mod options;
 mod probe;
 mod proc;
@@ -15,7 +17,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use sframe_unwind_inspect::{check, dump};
 use sframe_unwind_profile::{printable, report};
 
@@ -34,6 +36,10 @@ enum Command {
     Status(status::Args),
     Dump(dump::Args),
     Check(check::Args),
+    /// Say whether this machine can profile, and if not, why
+    Doctor,
+    /// Write the man pages and the completions for bash, zsh and fish
+    Generate(generate::Args),
 }
 
 fn run(command: Command) -> Result<ExitCode> {
@@ -45,6 +51,8 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Status(args) => status::run(args)?,
         Command::Dump(args) => dump::run(args)?,
         Command::Check(args) => return check::run(args),
+        Command::Doctor => return doctor::run(),
+        Command::Generate(args) => generate::run(&args, Command::command())?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -15,6 +15,12 @@ pub fn check_namespace() -> Result<()> {
     Ok(())
 }
 
+/// Returns the sysctl `kernel.perf_event_paranoid`.
+pub fn paranoid_level() -> Option<i32> {
+    let level = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid");
+    level.ok()?.trim().parse().ok()
+}
+
 /// Returns a field of `/proc/TASK/status`.
 pub fn status_field(task: impl std::fmt::Display, key: &str) -> Option<String> {
     let status = fs::read(format!("/proc/{task}/status")).ok()?;

@@ -17,12 +17,14 @@ use std::time::Duration;
 use anyhow::Result;
 use rustix::time::ClockId;
 use sframe_unwind::abi;
+use sframe_unwind::stack::Sources;
 use sframe_unwind_profile::recording::Event;
 
 use self::control::Control;
 use self::event::Rate;
 use self::output::Output;
 use self::recorder::Recorder;
+use self::sideband::Sideband;
 pub use self::target::Target;
 use crate::device::Device;
 use crate::options::{self, CpuList, Walk};
@@ -136,6 +138,26 @@ pub fn record(device: Device, plan: &Plan, settings: &Settings) -> Result<ExitCo
         .into_iter()
         .for_each(say);
     Ok(code)
+}
+
+/// Returns the name of the event that is sampled by default.
+pub fn default_event() -> Result<String> {
+    Ok(event::default(None)?.name)
+}
+
+/// Opens the perf events that each recording needs beside the module's.
+pub fn try_perf_events() -> Result<()> {
+    Sideband::open(&Target::Command, false, abi::MIN_BUFFER).map(drop)
+}
+
+/// Has the module set up a recording of the default event, which takes no sample.
+pub fn try_recording(device: &Device) -> Result<()> {
+    let walk = Walk {
+        sources: Sources::ALL,
+        max_stack: abi::DEFAULT_DEPTH,
+    };
+    device.start(&walk, abi::MIN_BUFFER)?;
+    Target::Command.attach(device, &event::default(None)?)
 }
 
 fn events(args: &Args) -> Result<Vec<Event>> {

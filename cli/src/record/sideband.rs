@@ -4,7 +4,7 @@
 //! CPUs: following tasks would take a descriptor for each pair of thread and CPU.
 
 use std::collections::HashSet;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 
@@ -14,6 +14,7 @@ use sframe_unwind::abi::{self, RecordHeader, SampleId};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::target::{self, Target};
+use crate::proc;
 use crate::sys::{self, Ring};
 
 /// The least size of a ring: a page, on any machine.
@@ -218,11 +219,7 @@ impl Stream {
 }
 
 fn explain_open(error: io::Error) -> anyhow::Error {
-    let paranoid = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid");
-    let paranoid = paranoid
-        .ok()
-        .and_then(|level| level.trim().parse::<i32>().ok());
-    match (error.raw_os_error(), paranoid) {
+    match (error.raw_os_error(), proc::paranoid_level()) {
         (Some(libc::EACCES | libc::EPERM), Some(level @ 3..)) => anyhow!(
             "kernel.perf_event_paranoid is {level}, at which CAP_PERFMON is not enough; \
              run this command with sudo, or `sudo sysctl kernel.perf_event_paranoid=2`"
