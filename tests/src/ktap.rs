@@ -9,6 +9,9 @@ use std::{env, fmt, fs, panic};
 
 use anyhow::{anyhow, Context, Result};
 
+/// The exit code of a program that ran no case.
+const KSELFTEST_SKIP: u8 = 4;
+
 /// A case's name, and the function that passes by returning `Ok`.
 pub type Case = (&'static str, fn() -> Result<()>);
 
@@ -76,22 +79,33 @@ pub fn main(cases: &[Case]) -> ExitCode {
 
     panic::set_hook(Box::new(|info| diagnostic(&info.to_string())));
     println!("KTAP version 1\n1..{}", chosen.len());
-    let mut verdict = ExitCode::SUCCESS;
+    let machine = crate::machine::prepare(program);
+    let (mut failed, mut skipped) = (0, 0);
     for (number, (name, case)) in (1..).zip(&chosen) {
         let start = Instant::now();
-        let result = in_scratch_folder(name, *case);
+        let result = match &machine {
+            Ok(()) => in_scratch_folder(name, *case),
+            Err(lack) => skip(lack),
+        };
         diag!("{name} took {:.1} s", start.elapsed().as_secs_f64());
         match result.map_err(anyhow::Error::downcast::<Skip>) {
             Ok(()) => println!("ok {number} {name}"),
-            Err(Ok(reason)) => println!("ok {number} {name} # SKIP {reason}"),
+            Err(Ok(reason)) => {
+                println!("ok {number} {name} # SKIP {reason}");
+                skipped += 1;
+            }
             Err(Err(error)) => {
                 diag!("{error:#}");
                 println!("not ok {number} {name}");
-                verdict = ExitCode::FAILURE;
+                failed += 1;
             }
         }
     }
-    verdict
+    match failed {
+        0 if skipped == chosen.len() => ExitCode::from(KSELFTEST_SKIP),
+        0 => ExitCode::SUCCESS,
+        _ => ExitCode::FAILURE,
+    }
 }
 
 fn in_scratch_folder(name: &str, case: fn() -> Result<()>) -> Result<()> {

@@ -19,6 +19,7 @@
 pub mod device;
 pub mod elf;
 pub mod ktap;
+mod machine;
 pub mod module;
 pub mod process;
 pub mod profile;

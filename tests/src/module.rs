@@ -2,6 +2,7 @@
 
 //! Loading and unloading the module, and asking `sframe status` about it.
 
+use std::ffi::CString;
 use std::fs::File;
 use std::path::Path;
 
@@ -10,7 +11,7 @@ use nix::kmod::{delete_module, finit_module, DeleteModuleFlags, ModuleInitFlags}
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::process::sframe;
+use crate::process::{run, sframe};
 use crate::profile::hex;
 
 /// Tells whether the module is loaded.
@@ -23,10 +24,23 @@ pub fn is_debug_kernel() -> bool {
     Path::new("/sys/kernel/debug/kmemleak").exists()
 }
 
+/// Returns the module's file in a guest of the workbench. Elsewhere the module is installed.
+pub fn guest_file() -> Option<&'static Path> {
+    Some(Path::new("/sframe_unwind.ko")).filter(|path| path.exists())
+}
+
 /// Loads the module.
 pub fn load() -> Result<()> {
-    let file = File::open("/sframe_unwind.ko").context("cannot open /sframe_unwind.ko")?;
-    finit_module(&file, c"", ModuleInitFlags::empty()).context("cannot load the module")
+    load_with("")
+}
+
+/// Loads the module with a parameter, such as `drop_in=N`.
+pub fn load_with(parameter: &str) -> Result<()> {
+    let Some(path) = guest_file() else {
+        return run(&["modprobe", "sframe_unwind", parameter]).map(drop);
+    };
+    let (file, parameter) = (File::open(path)?, CString::new(parameter)?);
+    finit_module(&file, &parameter, ModuleInitFlags::empty()).context("cannot load the module")
 }
 
 /// Unloads the module, with one try.

@@ -3,9 +3,11 @@
 //! Running the `sframe` command and the workloads.
 
 use std::io::{BufRead, BufReader, Write};
+use std::path::PathBuf;
 use std::process::{Child, ChildStdout, Command, ExitStatus, Output, Stdio};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
+use std::{env, fs, thread};
 
 use anyhow::{ensure, Context, Result};
 use nix::sys::signal::{kill, Signal};
@@ -16,8 +18,20 @@ const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Returns the path of a file that `tests/Makefile` built.
 pub fn workload(name: &str) -> String {
-    format!("/tests/workloads/{name}")
+    static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+        let program = env::current_exe().expect("this program has a path");
+        let mut places = program.ancestors().map(|dir| dir.join("workloads"));
+        let found = places.find(|place| place.is_dir());
+        found.expect("a folder `workloads` is beside this program or above it")
+    });
+    FOLDER.join(name).display().to_string()
 }
+
+/// The workload of most tests of the recorder.
+pub static SUBJECT: LazyLock<String> = LazyLock::new(|| workload("record-subject"));
+
+/// `AS_USER none|perfmon CMD...` runs a command as user 1000, with that capability.
+pub static AS_USER: LazyLock<String> = LazyLock::new(|| workload("record-as-user"));
 
 fn command(words: &[&str]) -> Result<Command> {
     let (program, arguments) = words.split_first().context("empty command")?;

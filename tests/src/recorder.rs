@@ -9,16 +9,17 @@ use anyhow::{ensure, Context, Result};
 use nix::sys::signal::{kill, Signal};
 use nix::unistd::Pid;
 
+use crate::process::{AS_USER, SUBJECT};
 use crate::{diag, report, wait_until, Profile};
 
-/// The workload of most tests of the recorder.
-pub const SUBJECT: &str = "/tests/workloads/record-subject";
-
-/// Splits a command line at its spaces, and puts the workload's path for `SUBJECT`.
+/// Splits a command line at its spaces, and puts the workloads' paths for `SUBJECT` and `AS_USER`.
 pub fn words(line: &str) -> Vec<&str> {
-    line.split_whitespace()
-        .map(|word| if word == "SUBJECT" { SUBJECT } else { word })
-        .collect()
+    let expand = |word| match word {
+        "SUBJECT" => &SUBJECT,
+        "AS_USER" => &AS_USER,
+        _ => word,
+    };
+    line.split_whitespace().map(expand).collect()
 }
 
 /// A running `sframe record`. Dropping it kills it.

@@ -301,7 +301,10 @@ fn rmmod_under_perf_leaves_frame_pointers() -> Result<()> {
 /// Loads a copy of the module that looks for a function which the kernel does not have.
 fn all_else_works_without_the_redirect() -> Result<()> {
     const FUNCTION: &[u8] = b"perf_callchain_user\0";
-    let mut bytes = fs::read("/sframe_unwind.ko")?;
+    let Some(file) = module::guest_file() else {
+        return skip("an installed module may be signed, and cannot be edited");
+    };
+    let mut bytes = fs::read(file)?;
     while let Some(place) = bytes
         .windows(FUNCTION.len())
         .position(|window| window == FUNCTION)

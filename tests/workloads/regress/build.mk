@@ -19,7 +19,7 @@ regress_static := -O2 -fomit-frame-pointer -static -Wl,--no-eh-frame-hdr $(REGRE
 regress_libchain.so := $(REGRESS_SFRAME) -fPIC -shared middle.c inner.c
 regress_shared := $(REGRESS_SFRAME) outer.c -L$(REGRESS) -lchain -Wl,-rpath,'$$ORIGIN'
 regress_interpreter := $(REGRESS_SFRAME) -nostdlib -static-pie interpreter.c
-regress_interpreted := $(regress_pie) -Wl,--dynamic-linker=/tests/workloads/regress/interpreter
+regress_interpreted := $(regress_pie) -Wl,--dynamic-linker=./interpreter
 regress_late_text := $(regress_no_pie) -DLATE -Wl,--section-start=.late=0x800000
 regress_edges := $(REGRESS_SFRAME) $(REGRESS_BARE) edges.S
 regress_noreturn := $(REGRESS_SFRAME) $(REGRESS_BARE) -O1 -fno-toplevel-reorder noreturn.c

@@ -24,7 +24,7 @@
 #define WORKERS 4
 #define SLEEPERS 2000
 
-static const char *library = "/tests/workloads/stress/plugin.so";
+static const char *library;
 static atomic_bool stopping;
 static atomic_long rounds;
 static _Thread_local volatile long handled;
@@ -206,7 +206,7 @@ int main(int argc, char **argv)
 		return 9;
 	}
 	choose(argv[1]);
-	library = argc > 3 ? argv[3] : library;
+	library = argc > 3 ? argv[3] : NULL;
 	sleepers = scene != scene_idle ? 1 : getenv("SFRAME_TEST_FULL") ? SLEEPERS : SLEEPERS / 10;
 	signal(SIGUSR1, on_signal);
 	signal(SIGUSR2, on_signal);

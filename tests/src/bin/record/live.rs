@@ -47,7 +47,7 @@ pub fn live_status_of_a_process() -> Result<()> {
         "{objects:?} for {maps}"
     );
     ensure!(
-        objects[0].file == SUBJECT && objects[0].load_bias == 0,
+        objects[0].file == *SUBJECT && objects[0].load_bias == 0,
         "{objects:?}"
     );
     ensure!(objects[0].sframe.is_some() && objects[0].registered.as_deref() == Some("exec"));

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only
 
-//! `sframe record`, `sframe status` and `sframe stack`, as their users meet them.
+//! `sframe record`, `status`, `stack` and `doctor`, as their users meet them.
 
+mod doctor;
 mod endings;
 mod events;
 mod live;
@@ -11,7 +12,7 @@ mod targets;
 
 use sframe_unwind_tests::{cases, ktap};
 
-use {endings::*, events::*, live::*, rights::*, targets::*};
+use {doctor::*, endings::*, events::*, live::*, rights::*, targets::*};
 
 fn main() -> std::process::ExitCode {
     ktap::main(cases![
@@ -47,6 +48,11 @@ fn main() -> std::process::ExitCode {
         rights_without_cap_perfmon,
         rights_with_cap_perfmon_alone,
         rights_at_debians_paranoid_level,
+        doctor_finds_nothing_wrong,
+        doctor_without_the_module,
+        doctor_without_rights,
+        doctor_at_debians_paranoid_level,
+        doctor_and_the_others_refuse_another_abi,
         live_status_of_the_module,
         live_status_of_a_process,
         live_stack_of_every_thread,

@@ -5,13 +5,11 @@
 use std::os::unix::fs::chown;
 
 use anyhow::{ensure, Result};
-use sframe_unwind_tests::process::output;
 use sframe_unwind_tests::{module, report, run, skip};
 
-use crate::support::{refused, service, sysctl, words};
+use crate::support::{has_debians_level, refused, service, sysctl, words};
 
 const COMMANDS: [&str; 3] = ["sframe record -- true", "sframe status", "sframe stack 1"];
-const AS_USER: &str = "/tests/workloads/record-as-user";
 
 pub fn rights_without_the_module() -> Result<()> {
     module::while_unloaded(|| {
@@ -25,7 +23,7 @@ pub fn rights_without_cap_perfmon() -> Result<()> {
     let _open = sysctl("perf_event_paranoid", "-1")?;
     COMMANDS.iter().try_for_each(|command| {
         refused(
-            &format!("{AS_USER} none {command}"),
+            &format!("AS_USER none {command}"),
             1,
             &["CAP_PERFMON", "sudo"],
         )
@@ -34,7 +32,7 @@ pub fn rights_without_cap_perfmon() -> Result<()> {
 
 pub fn rights_with_cap_perfmon_alone() -> Result<()> {
     chown(".", Some(1000), None)?;
-    let sframe = format!("{AS_USER} perfmon sframe");
+    let sframe = "AS_USER perfmon sframe";
     let _upstream = sysctl("perf_event_paranoid", "2")?;
     let service = service("SUBJECT service")?;
     let pid = service.pid();
@@ -59,12 +57,9 @@ pub fn rights_at_debians_paranoid_level() -> Result<()> {
     chown(".", Some(1000), None)?;
     let _debian = sysctl("perf_event_paranoid", "3")?;
     run(&words("sframe record -F 99 -- true"))?;
-    if output(&words(&format!("{AS_USER} perfmon perf stat -e cs true")))?
-        .status
-        .success()
-    {
+    if !has_debians_level()? {
         return skip("this kernel has no such level");
     }
-    let command = format!("{AS_USER} perfmon sframe record -- true");
-    refused(&command, 1, &["perf_event_paranoid is 3", "sysctl"])
+    let command = "AS_USER perfmon sframe record -- true";
+    refused(command, 1, &["perf_event_paranoid is 3", "sysctl"])
 }

@@ -5,8 +5,9 @@
 use std::fs;
 
 use anyhow::{ensure, Context, Result};
+pub use sframe_unwind_tests::process::SUBJECT;
 use sframe_unwind_tests::process::{output, wait_until_blocked};
-pub use sframe_unwind_tests::recorder::{record, words, Recorder, SUBJECT};
+pub use sframe_unwind_tests::recorder::{record, words, Recorder};
 use sframe_unwind_tests::{run, wait_until, Background, Profile};
 
 /// Runs a command that must exit with `code` after one line of error, which has each of `parts`.
@@ -57,6 +58,12 @@ pub fn sysctl(name: &str, value: &str) -> Result<Undo> {
     let old = fs::read(&path)?;
     fs::write(&path, value).with_context(|| format!("cannot set {path}"))?;
     Ok(Undo(Box::new(move || drop(fs::write(&path, &old)))))
+}
+
+/// Tells whether stock perf is refused with `CAP_PERFMON`, as on Debian's kernels at level 3.
+pub fn has_debians_level() -> Result<bool> {
+    let perf = output(&words("AS_USER perfmon perf stat -e cs true"))?;
+    Ok(!perf.status.success())
 }
 
 /// Sums the weights of the samples that have a frame in `function`.

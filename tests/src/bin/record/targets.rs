@@ -16,7 +16,7 @@ const GETPPID: &str = "-e syscalls:sys_enter_getppid";
 pub fn target_300_short_processes() -> Result<()> {
     let names: Vec<_> = (0..300).map(|number| format!("short-{number}")).collect();
     for name in &names {
-        fs::copy(SUBJECT, name)?;
+        fs::copy(&*SUBJECT, name)?;
     }
     let recorder = Recorder::start("perf.data", &format!("-a {GETPPID}"))?;
     for name in &names {
@@ -96,7 +96,7 @@ pub fn target_process_without_its_main_thread() -> Result<()> {
         .all("is complete", |s| s.is_complete() && s.has("old_thread"))?;
     ensure!(module::objects(pid)?
         .iter()
-        .any(|object| object.file == SUBJECT));
+        .any(|object| object.file == *SUBJECT));
     ensure!(run(&["sframe", "stack", &pid.to_string()])?.contains("never_wakes"));
     Ok(())
 }
@@ -139,7 +139,7 @@ pub fn target_pid_namespace() -> Result<()> {
     let _stranger = service("SUBJECT service")?;
     let unshare = "unshare --pid --fork --mount-proc sframe record -e cpu-clock -F 499";
     for target in ["", "-a"] {
-        let script = format!("echo $$; exec {SUBJECT} split_cpu 500");
+        let script = format!("echo $$; exec {} split_cpu 500", *SUBJECT);
         let command = [
             words(unshare),
             words(target),

@@ -69,6 +69,7 @@ pub fn r1_exec_registers_before_any_sample() -> Result<()> {
         );
         Ok(())
     };
+    std::os::unix::fs::symlink(program("interpreter"), "interpreter")?;
     for name in ["pie", "no_pie", "static_pie", "interpreted"] {
         let mut process = Background::spawn(&[&program(name), "wait"])?;
         process.read_line()?;

@@ -11,12 +11,12 @@ use anyhow::{ensure, Result};
 use fastrand::Rng;
 use nix::sys::signal::Signal;
 use sframe_unwind_tests::elf::Elf;
-use sframe_unwind_tests::process::output;
+use sframe_unwind_tests::process::{output, AS_USER};
 use sframe_unwind_tests::{full, module, run, sframe, wait_until, workload, Background};
 
 use crate::ioctls::as_user;
 use crate::watch::{
-    fresh_library, seconds, status, storm_stacks_are_right, storms, watched, Storm, AS_USER, PLUGIN,
+    fresh_library, seconds, status, storm_stacks_are_right, storms, watched, Storm, PLUGIN,
 };
 
 /// The programs never read their own tables, so each must still give its usual result.
@@ -44,7 +44,7 @@ pub fn damaged_tables() -> Result<()> {
 
 /// The file loses its tables again and again while they are being read. Its code stays.
 pub fn library_truncated_while_mapped() -> Result<()> {
-    let (path, whole) = (fresh_library("cut.so")?, Elf::read(PLUGIN)?);
+    let (path, whole) = (fresh_library("cut.so")?, Elf::read(&PLUGIN)?);
     let tables = whole.section(".eh_frame_hdr")?.offset;
     let profile = watched("", |_| {
         let storm = Storm::with(&[], "resident", &path)?;
@@ -87,9 +87,9 @@ pub fn file_system_unmounted_after_use() -> Result<()> {
 pub fn fuse_server_never_answers() -> Result<()> {
     module::reload()?;
     fs::create_dir("mount")?;
-    let mut server = Background::spawn(&[&workload("stress/silent-fs"), "mount", PLUGIN])?;
+    let mut server = Background::spawn(&[&workload("stress/silent-fs"), "mount", &PLUGIN])?;
     ensure!(server.read_line()? == "mounted");
-    let mut victim = Storm::with(&[AS_USER, "none"], "resident", "mount/plugin.so")?;
+    let mut victim = Storm::with(&[&AS_USER, "none"], "resident", "mount/plugin.so")?;
     let pid = victim.0.pid();
     server.write_line("be silent")?;
     ensure!(server.read_line()? == "silent");

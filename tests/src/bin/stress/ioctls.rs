@@ -12,11 +12,11 @@ use fastrand::Rng;
 use sframe_unwind::abi::{self, Config, Event};
 use sframe_unwind::stack::Sources;
 use sframe_unwind_tests::device::Device;
-use sframe_unwind_tests::process::output;
+use sframe_unwind_tests::process::{output, AS_USER};
 use sframe_unwind_tests::{diag, full, wait_until};
 use zerocopy::IntoBytes;
 
-use crate::watch::{accounted, fresh_library, status, Storm, AS_USER};
+use crate::watch::{accounted, fresh_library, status, Storm};
 
 pub const CONFIG: Config = Config {
     sources: Sources::ALL.bits(),
@@ -243,7 +243,7 @@ pub fn ordinary_user_learns_nothing() -> Result<()> {
         Ok(())
     })?;
     // Root in a user namespace is an ordinary user too.
-    let nested = output(&[AS_USER, "none", "unshare", "-Ur", "sframe", "stack", "1"])?;
+    let nested = output(&[&AS_USER, "none", "unshare", "-Ur", "sframe", "stack", "1"])?;
     let said = String::from_utf8_lossy(&nested.stderr);
     ensure!(
         said.contains("CAP_PERFMON") && nested.stdout.is_empty(),

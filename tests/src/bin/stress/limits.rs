@@ -10,11 +10,11 @@ use nix::sys::signal::Signal;
 use sframe_unwind::abi;
 use sframe_unwind_tests::device::Device;
 use sframe_unwind_tests::elf::Elf;
-use sframe_unwind_tests::process::output;
+use sframe_unwind_tests::process::{output, AS_USER};
 use sframe_unwind_tests::{diag, module, run, wait_until, workload};
 
 use crate::ioctls::{as_user, start};
-use crate::watch::{fresh_library, memory, status, watched, Storm, AS_USER};
+use crate::watch::{fresh_library, memory, status, watched, Storm};
 
 const GIGABYTE: u64 = 1 << 30;
 
@@ -91,7 +91,7 @@ pub fn limit_on_changing_files() -> Result<()> {
 /// One user runs more code than the tables have room for. Root's files keep theirs.
 pub fn limit_on_table_memory() -> Result<()> {
     module::unload()?;
-    run(&["insmod", "/sframe_unwind.ko", "table_megabytes=2"])?;
+    module::load_with("table_megabytes=2")?;
     let test = || {
         let device = Device::open()?;
         start(&device)?;
@@ -108,7 +108,7 @@ pub fn limit_on_table_memory() -> Result<()> {
             libc.save(&path)?;
             chown(&path, Some(1000), None)?;
             // glibc, run as a program, prints its version.
-            run(&[AS_USER, "none", &path])?;
+            run(&[&AS_USER, "none", &path])?;
             let now = device.status()?;
             ensure!(now.bytes <= now.byte_limit, "{} bytes", now.bytes);
         }

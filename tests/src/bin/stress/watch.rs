@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::sync::LazyLock;
 
 use anyhow::{ensure, Context, Result};
 use sframe_unwind::abi::{Counters, Status};
@@ -12,8 +13,7 @@ use sframe_unwind_tests::device::Device;
 use sframe_unwind_tests::recorder::Recorder;
 use sframe_unwind_tests::{diag, full, run, workload, Background, Profile};
 
-pub const PLUGIN: &str = "/tests/workloads/stress/plugin.so";
-pub const AS_USER: &str = "/tests/workloads/record-as-user";
+pub static PLUGIN: LazyLock<String> = LazyLock::new(|| workload("stress/plugin.so"));
 
 /// How long a workload runs.
 pub fn seconds() -> u64 {
@@ -63,7 +63,7 @@ pub struct Storm(pub Background);
 
 impl Storm {
     pub fn start(scene: &str) -> Result<Storm> {
-        Storm::with(&[], scene, PLUGIN)
+        Storm::with(&[], scene, &PLUGIN)
     }
 
     pub fn with(launcher: &[&str], scene: &str, library: &str) -> Result<Storm> {
@@ -84,7 +84,12 @@ impl Storm {
 /// Runs each scene for a while.
 pub fn storms(scenes: &[&str]) -> Result<()> {
     for scene in scenes {
-        let rounds = run(&[&workload("stress/storm"), scene, &seconds().to_string()])?;
+        let rounds = run(&[
+            &workload("stress/storm"),
+            scene,
+            &seconds().to_string(),
+            &PLUGIN,
+        ])?;
         let rounds: u64 = rounds.lines().last().unwrap_or_default().parse()?;
         diag!("{scene}: {rounds} rounds");
         ensure!(rounds > 0);
@@ -128,6 +133,6 @@ pub fn memory(file: &str, key: &str) -> Result<i64> {
 pub fn fresh_library(name: &str) -> Result<String> {
     let path = fs::canonicalize(".")?.join(name).display().to_string();
     let _ = fs::remove_file(&path);
-    fs::copy(PLUGIN, &path)?;
+    fs::copy(&*PLUGIN, &path)?;
     Ok(path)
 }
