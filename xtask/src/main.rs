@@ -50,6 +50,8 @@ enum Verb {
     Fuzz(verbs::fuzz::Fuzz),
     /// Measure what a sample costs, beside stock perf
     Bench(verbs::bench::Bench),
+    /// Build the Debian packages, the selftests and a source archive, into target/dist
+    Dist(verbs::dist::Dist),
 }
 
 fn main() -> ExitCode {
@@ -59,6 +61,7 @@ fn main() -> ExitCode {
         Verb::Demo(verb) => verb.run(&root),
         Verb::Test(verb) => verb.run(&root, cli.yes),
         Verb::Bench(verb) => verb.run(&root),
+        Verb::Dist(verb) => verb.run(&root),
         Verb::Fuzz(verb) => verb.run(&root),
         Verb::QemuTest(verb) => verb.run(&root),
         Verb::Run(verb) => verb.run(&root),

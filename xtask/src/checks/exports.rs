@@ -9,11 +9,11 @@ use crate::arch::Arch;
 use crate::build;
 use crate::kernel::Kernel;
 use crate::setup::root::Root;
-use crate::setup::stock::Release;
+use crate::setup::stock::{Release, Series};
 
 pub fn check(root: &Root, arch: Arch) -> Result<()> {
     let kernel = Kernel::stock(root, arch)?;
-    let debian_only = debian_exports(&Release::get(root)?.patches())?;
+    let debian_only = debian_exports(&Release::get(root, Series::newest())?.patches())?;
     let offenders = |module: &Path| -> Result<Vec<String>> {
         let sh = build::shell()?;
         let nm = root

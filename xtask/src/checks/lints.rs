@@ -38,6 +38,12 @@ pub fn clippy() -> Result<()> {
     step::run("clippy", clippy).map(drop)
 }
 
+pub fn rustdoc() -> Result<()> {
+    let (sh, cargo) = (build::shell()?, build::host_cargo());
+    let doc = cmd!(sh, "{cargo} doc --locked --no-deps --package sframe-unwind");
+    step::run("rustdoc", doc.env("RUSTDOCFLAGS", "--deny warnings")).map(drop)
+}
+
 pub fn module_clippy(root: &Root, arch: Arch) -> Result<()> {
     let kernel = Kernel::stock(root, arch)?;
     let _lock = build::lock_modules(&kernel.name())?;

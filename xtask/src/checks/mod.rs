@@ -1,6 +1,7 @@
 //! The checks of `cargo xtask test`, besides the guest tests.
 
 pub mod exports;
+pub mod install;
 pub mod lints;
 pub mod machine_code;
 pub mod native;

@@ -18,6 +18,8 @@ pub struct Job {
     pub files: Vec<(PathBuf, PathBuf)>,
     /// Where the guest's `/out` is copied to.
     pub out: Option<PathBuf>,
+    /// An image that the guest gets as `/dev/nvme0n1`. Stock kernels have that driver built in.
+    pub disk: Option<PathBuf>,
     pub input: Input,
     /// The time that the command may take, from the end of the boot.
     pub timeout: Option<Duration>,

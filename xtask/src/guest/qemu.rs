@@ -36,6 +36,15 @@ pub fn command(root: &Root, image: &Image, job: &Job, initramfs: &Path) -> Resul
         .arg(initramfs);
     let cpus = job.cpus.unwrap_or(if job.icount { 1 } else { 2 });
     qemu = qemu.args(["-smp", &cpus.to_string()]);
+    if let Some(disk) = &job.disk {
+        let file = disk.display().to_string().replace(',', ",,");
+        qemu = qemu
+            .arg("-drive")
+            .arg(format!(
+                "file={file},format=raw,if=none,id=disk,snapshot=on"
+            ))
+            .args(["-device", "nvme,drive=disk,serial=disk"]);
+    }
     if job.icount {
         qemu = qemu.args(["-icount", "shift=0,sleep=off"]);
     }

@@ -13,7 +13,7 @@ use self::tree::Tree;
 use crate::arch::Arch;
 use crate::setup::debug::DebugKernel;
 use crate::setup::root::{Root, CHECKOUT};
-use crate::setup::stock::Stock;
+use crate::setup::stock::{Series, Stock};
 use crate::step;
 
 pub enum Kernel {
@@ -24,7 +24,7 @@ pub enum Kernel {
 
 impl Kernel {
     pub fn stock(root: &Root, arch: Arch) -> Result<Kernel> {
-        Stock::get(root, arch).map(Kernel::Stock)
+        Stock::get(root, arch, Series::newest()).map(Kernel::Stock)
     }
 
     pub fn debug(root: &Root, arch: Arch) -> Result<Kernel> {
@@ -48,8 +48,8 @@ impl Kernel {
         }
     }
 
-    /// `make` in the checkout's folder `dir`, with this kernel's compilers and `KDIR`, and the
-    /// checkout's folder `out` as `MO`.
+    /// `make modules` in the checkout's folder `dir`, with this kernel's compilers and `KDIR`, and
+    /// the checkout's folder `out` as `MO`.
     pub fn make<'a>(&self, root: &'a Root, sh: &'a Shell, dir: &str, out: &Path) -> Cmd<'a> {
         let (make, checkout) = match self {
             Kernel::Stock(stock) => {
@@ -65,5 +65,6 @@ impl Kernel {
         make.args([&step::make_jobs(), "--no-print-directory", "-C"])
             .arg(checkout.join(dir))
             .arg(format!("MO={}", checkout.join(out).display()))
+            .arg("modules")
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{ensure, Result};
 use xshell::{Cmd, Shell};
 
 use super::root::{Entry, Root};
-use super::stock::{Release, SOURCE_MOUNT};
+use super::stock::{Release, Series, SOURCE_MOUNT};
 use crate::arch::Arch;
 use crate::kernel::config::{self, Config};
 use crate::step;
@@ -23,7 +23,7 @@ pub struct DebugKernel {
 impl DebugKernel {
     /// Returns the kernel for `arch`, after building it if need be.
     pub fn get(root: &Root, arch: Arch) -> Result<DebugKernel> {
-        let release = Release::get(root)?;
+        let release = Release::get(root, Series::newest())?;
         let (settings, rustc) = (config::debug(arch), root.rustc_version()?);
         let at = |dir: PathBuf| DebugKernel {
             arch,

@@ -125,6 +125,26 @@ fn user_agrees(names: &str) -> Result<bool> {
     Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }
 
+/// The words that begin a command which makes a small Debian system, as a tar archive.
+pub fn mmdebstrap(sh: &Shell) -> [&'static str; 6] {
+    if sh.var_os("TMPDIR").is_none() {
+        // Three gigabytes are too much for a `/tmp` in memory.
+        sh.set_var("TMPDIR", "/var/tmp");
+    }
+    [
+        "mmdebstrap",
+        "--verbose",
+        if is_root() {
+            "--mode=root"
+        } else {
+            "--mode=unshare"
+        },
+        "--format=tar",
+        "--variant=apt",
+        "--dpkgopt=force-unsafe-io",
+    ]
+}
+
 /// The Debian mirror that the user or the host's apt names, if either does.
 pub fn debian_mirror(sh: &Shell) -> Option<String> {
     sh.var("DEBIAN_MIRROR").ok().or_else(|| {

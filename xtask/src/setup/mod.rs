@@ -9,7 +9,7 @@ pub mod stock;
 pub mod userland;
 
 /// The Debian release of the toolchain root and the guests.
-const SUITE: &str = "trixie";
+pub const SUITE: &str = "trixie";
 
 /// The names in a package list, in an order that edits to its layout do not change.
 fn package_list(text: &str) -> Vec<&str> {

@@ -117,24 +117,19 @@ fn check_namespaces() -> Result<()> {
 fn bootstrap(packages: &[&str], dir: &Path) -> Result<()> {
     // An ordinary user's mmdebstrap makes files that belong to subordinate IDs. Passing them
     // through tar gives them to the user, and keeps mounts and devices out of the cache.
-    const SCRIPT: &str = r#"mmdebstrap "$@" | tar -x --no-same-owner --exclude=./dev"#;
+    const SCRIPT: &str = r#""$@" | tar -x --no-same-owner --exclude=./dev"#;
     let sh = Shell::new()?;
     sh.change_dir(dir);
-    if sh.var_os("TMPDIR").is_none() {
-        // Three gigabytes are too much for a `/tmp` in memory.
-        sh.set_var("TMPDIR", "/var/tmp");
-    }
-    let mode = if host::is_root() { "root" } else { "unshare" };
+    let mmdebstrap = host::mmdebstrap(&sh);
     let packages = packages.join(",");
     let mirror = host::debian_mirror(&sh);
     eprintln!("making the toolchain root; this is done once and takes a few minutes");
-    let mmdebstrap = cmd!(
+    let bootstrap = cmd!(
         sh,
-        "bash -o pipefail -c {SCRIPT} mmdebstrap --verbose --mode={mode} --format=tar --variant=apt
-         --architectures={NATIVE_FIRST} --skip=check/qemu --dpkgopt=force-unsafe-io
-         --include={packages} {SUITE} - {mirror...}"
+        "bash -o pipefail -c {SCRIPT} bash {mmdebstrap...} --architectures={NATIVE_FIRST}
+         --skip=check/qemu --include={packages} {SUITE} - {mirror...}"
     );
-    step::run("making the toolchain root", mmdebstrap).map(drop)
+    step::run("making the toolchain root", bootstrap).map(drop)
 }
 
 const NATIVE_FIRST: &str = if cfg!(target_arch = "aarch64") {

@@ -4,20 +4,41 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use anyhow::{bail, ensure, Context, Result};
-use xshell::{cmd, Shell};
+use anyhow::{bail, Context, Result};
+use xshell::Shell;
 
 use super::apt::{self, Apt};
-use super::root::{Entry, Root};
+use super::root::{Entry, Root, CHECKOUT};
 use super::SUITE;
 use crate::arch::Arch;
 use crate::step;
 
-/// The kernel series. Its newest complete set of packages is taken once, and then kept.
-const SERIES: &str = "7.3";
+/// A series of kernels that the module supports, such as 7.3. Its newest complete set of packages
+/// is taken once, and then kept.
+#[derive(Clone, Copy)]
+pub struct Series(&'static str);
+
+impl Series {
+    /// From the oldest to the newest.
+    pub fn all() -> impl Iterator<Item = Series> {
+        let names = include_str!("../../../install/series");
+        names.split_whitespace().map(Series)
+    }
+
+    pub fn newest() -> Series {
+        Series::all().last().expect("install/series names one")
+    }
+
+    pub fn name(self) -> &'static str {
+        self.0
+    }
+}
 
 /// Where the kernel's source is in the toolchain root.
 pub const SOURCE_MOUNT: &str = "/stock/source";
+
+/// In the folder of a [`Stock`], the link to Debian's own headers.
+const HEADERS: &str = "headers";
 
 /// One version of the kernel's packages, for both architectures.
 pub struct Release {
@@ -34,11 +55,11 @@ pub struct Stock {
 }
 
 impl Release {
-    pub fn get(root: &Root) -> Result<Release> {
-        let name = format!("linux-{SERIES}");
+    pub fn get(root: &Root, Series(series): Series) -> Result<Release> {
+        let name = format!("linux-{series}");
         let dir = root
             .cache
-            .entry(&name, &[SUITE], |dir| download(root, dir))?;
+            .entry(&name, &[SUITE], |dir| download(root, series, dir))?;
         let abi = Shell::new()?.read_file(dir.join("abi"))?;
         Ok(Release { dir, abi })
     }
@@ -89,8 +110,8 @@ fn packages(abi: &str, arch: Arch) -> [String; 4] {
 }
 
 /// Finds the newest set of packages that all have one version: its ABI name and `NAME=VERSION`s.
-fn newest_complete_set(apt: &Apt) -> Result<(String, String, Vec<String>)> {
-    let kbuilds = apt.names(&format!("linux-kbuild-{SERIES}."))?;
+fn newest_complete_set(apt: &Apt, series: &str) -> Result<(String, String, Vec<String>)> {
+    let kbuilds = apt.names(&format!("linux-kbuild-{series}."))?;
     let mut abis: Vec<_> = kbuilds
         .iter()
         .filter_map(|name| name.strip_prefix("linux-kbuild-"))
@@ -106,7 +127,7 @@ fn newest_complete_set(apt: &Apt) -> Result<(String, String, Vec<String>)> {
             .into_iter()
             .flat_map(|arch| packages(abi, arch))
             .collect();
-        set.insert(format!("linux-source-{SERIES}"));
+        set.insert(format!("linux-source-{series}"));
         let mut common = apt.versions(&format!("linux-kbuild-{abi}"))?;
         for package in &set {
             let versions = apt.versions(package)?;
@@ -121,17 +142,16 @@ fn newest_complete_set(apt: &Apt) -> Result<(String, String, Vec<String>)> {
         }
     }
     bail!(
-        "{SUITE}-backports has no complete set of Linux {SERIES} packages; set SERIES in {} to a \
-         series that it has, or pass --kernel PATH",
-        file!()
+        "{SUITE}-backports has no complete set of Linux {series} packages; pass --kernel another \
+         series or a path, or add a series that it has to install/series"
     )
 }
 
-fn download(root: &Root, dir: &Path) -> Result<()> {
+fn download(root: &Root, series: &str, dir: &Path) -> Result<()> {
     let sh = Shell::new()?;
     sh.change_dir(dir);
     let apt = Apt::new(root, dir)?;
-    let (abi, version, packages) = newest_complete_set(&apt)?;
+    let (abi, version, packages) = newest_complete_set(&apt, series)?;
     let label = format!("downloading Linux {abi}");
     apt.download(&label, &packages)?;
     apt.download_packaging(&label, &format!("linux={version}"))?;
@@ -149,7 +169,7 @@ fn download(root: &Root, dir: &Path) -> Result<()> {
         if name.starts_with("linux-source-") {
             let package = sh.create_dir("package")?;
             apt::unpack(root, label, &[file], &package)?;
-            let archive = package.join(format!("usr/src/linux-source-{SERIES}.tar.xz"));
+            let archive = package.join(format!("usr/src/linux-source-{series}.tar.xz"));
             sh.create_dir("source")?;
             step::run(
                 label,
@@ -169,13 +189,14 @@ fn download(root: &Root, dir: &Path) -> Result<()> {
 
 impl Stock {
     /// Returns the kernel for `arch`, after preparing it if need be.
-    pub fn get(root: &Root, arch: Arch) -> Result<Stock> {
-        let release = Release::get(root)?;
+    pub fn get(root: &Root, arch: Arch, series: Series) -> Result<Stock> {
+        let release = Release::get(root, series)?;
         let rustc = root.rustc_version()?;
         let source = release.source();
-        let dir = root
-            .cache
-            .entry(&format!("stock-{arch}"), &[&release.abi, &rustc], |dir| {
+        let dir = root.cache.entry(
+            &format!("stock-{arch}"),
+            &[&release.abi, &rustc, HEADERS],
+            |dir| {
                 let stock = Stock {
                     arch,
                     dir: dir.to_owned(),
@@ -183,7 +204,8 @@ impl Stock {
                 };
                 stock.unpack(root, &release)?;
                 stock.add_rust_metadata(root)
-            })?;
+            },
+        )?;
         Ok(Stock { arch, dir, source })
     }
 
@@ -198,6 +220,11 @@ impl Stock {
     /// The `KDIR` of this kernel, in a root where it is mounted.
     pub fn build_dir(&self) -> String {
         format!("{}/build", self.mount_point())
+    }
+
+    /// Debian's headers as they come, without Rust metadata.
+    pub fn headers_dir(&self) -> String {
+        format!("{}/{HEADERS}", self.mount_point())
     }
 
     fn mount_point(&self) -> String {
@@ -216,7 +243,7 @@ impl Stock {
         let name = format!("{}-cloud-{}", release.abi, self.arch.debian());
         symlink(
             format!("usr/src/linux-headers-{name}"),
-            self.dir.join("build"),
+            self.dir.join(HEADERS),
         )?;
         symlink(
             format!("usr/lib/modules/{name}/vmlinuz.unsigned"),
@@ -224,7 +251,7 @@ impl Stock {
         )?;
 
         let sh = Shell::new()?;
-        let makefile = self.dir.join("build/Makefile");
+        let makefile = self.dir.join(HEADERS).join("Makefile");
         let moved = format!("{}/usr/src/", self.mount_point());
         Ok(sh.write_file(
             &makefile,
@@ -232,70 +259,25 @@ impl Stock {
         )?)
     }
 
-    /// Builds the `kernel` crate as Debian did, to get the metadata that modules compile against.
+    /// Does what `make` does for a user whose headers lack the metadata.
     fn add_rust_metadata(&self, root: &Root) -> Result<()> {
         let sh = Shell::new()?;
-        sh.change_dir(&self.dir);
-        let out = sh.create_dir("prepare")?;
-        sh.copy_file("build/.config", &out)?;
-        let enter = &self.mount(root.enter(&sh)).bind(&out, "/out").args();
-        let (arch, cross) = (self.arch.kbuild(), self.arch.cross_prefix());
-        let jobs = step::make_jobs();
-        let make = |target: &str| {
-            let make = cmd!(
-                sh,
-                "bwrap {enter...} make {jobs} -C {SOURCE_MOUNT} O=/out ARCH={arch}
-                 CROSS_COMPILE={cross} CC={cross}gcc-14 {target}"
-            );
-            step::run(
-                &format!("preparing Rust for the {} kernel", self.arch),
-                make,
+        let entry = self.mount(root.enter(&sh));
+        let script = entry
+            .bind(&self.dir, self.mount_point())
+            .env("KSRC", SOURCE_MOUNT)
+            .command(format!("{CHECKOUT}/install/rust-headers.sh"))
+            .args([self.headers_dir(), self.build_dir()]);
+        let label = format!("preparing Rust for the {} kernel", self.arch);
+        step::run(&label, script).map(drop).with_context(|| {
+            // The entry is about to be removed, and its log with it.
+            let log = sh.read_file(self.dir.join("build.log")).unwrap_or_default();
+            eprint!("{log}");
+            format!(
+                "the toolchain root cannot reproduce the stock kernel; remove {} to get a \
+                 matching pair",
+                root.cache.dir().display()
             )
-        };
-
-        make("olddefconfig")?;
-        let changed = changed_options(
-            &sh.read_file("build/.config")?,
-            &sh.read_file("prepare/.config")?,
-        );
-        ensure!(
-            changed.is_empty(),
-            "the toolchain root cannot reproduce the stock kernel's {}; remove {} to get a \
-             matching pair",
-            changed.join(", "),
-            root.cache.dir().display(),
-        );
-        make("prepare")?;
-
-        std::fs::rename(out.join("rust"), self.dir.join("build/rust"))?;
-        if sh.path_exists("prepare/scripts/target.json") {
-            sh.copy_file("prepare/scripts/target.json", "build/scripts")?;
-        }
-        Ok(sh.remove_path(out)?)
+        })
     }
-}
-
-/// The switches that differ between two configurations, and the version of rustc if it does.
-///
-/// Other values, such as the versions of C tools, change with Debian's point releases.
-fn changed_options(old: &str, new: &str) -> Vec<String> {
-    // These need tools that the root lacks, and change no type that a module sees.
-    const HARMLESS: [&str; 2] = ["COMPAT_VDSO", "CONFIG_OPENSSL_"];
-    let switches = |config: &str| -> BTreeSet<String> {
-        let matters = |line: &&str| {
-            line.ends_with("=y")
-                || line.ends_with("=m")
-                || line.starts_with("CONFIG_RUSTC_VERSION=")
-        };
-        config
-            .lines()
-            .filter(matters)
-            .filter(|line| !HARMLESS.iter().any(|name| line.contains(name)))
-            .map(str::to_owned)
-            .collect()
-    };
-    switches(old)
-        .symmetric_difference(&switches(new))
-        .cloned()
-        .collect()
 }

@@ -9,7 +9,7 @@ use xshell::Shell;
 
 use crate::arch::Arch;
 use crate::setup::root::Root;
-use crate::setup::stock::Stock;
+use crate::setup::stock::{Series, Stock};
 use crate::step;
 
 #[derive(clap::Args)]
@@ -27,7 +27,7 @@ impl Exec {
         let sh = Shell::new()?;
         let mut entry = root.enter(&sh).with_host_processes();
         if let Some(arch) = self.kdir {
-            let stock = Stock::get(root, arch)?;
+            let stock = Stock::get(root, arch, Series::newest())?;
             entry = stock.mount(entry).env("KDIR", stock.build_dir());
         }
         // Unlike bubblewrap, `env` exits with a shell's codes for a command that cannot run.

@@ -2,6 +2,7 @@
 
 pub mod bench;
 pub mod demo;
+pub mod dist;
 pub mod exec;
 pub mod fuzz;
 pub mod qemu_test;
@@ -17,6 +18,7 @@ use crate::guest::image::{Image, Parts};
 use crate::kernel::tree::Tree;
 use crate::kernel::Kernel;
 use crate::setup::root::Root;
+use crate::setup::stock::{Series, Stock};
 
 /// The options that choose what boots.
 #[derive(Default, clap::Args)]
@@ -24,26 +26,55 @@ pub struct Target {
     /// The guest's architecture [default: both for qemu-test and bench, else the host's]
     #[arg(long)]
     arch: Option<Arch>,
-    /// `stock`, `debug` (KASAN, lockdep and more), or the path of a kernel build tree [default: stock]
-    #[arg(long)]
-    kernel: Option<PathBuf>,
+    /// `stock`, a series of stock kernels such as `7.2`, `debug` (KASAN, lockdep and more), or the
+    /// path of a kernel build tree [default: stock]
+    #[arg(long, value_parser = Choice::parse)]
+    kernel: Option<Choice>,
+}
+
+#[derive(Clone)]
+enum Choice {
+    Stock(Series),
+    Debug,
+    Tree(PathBuf),
+}
+
+impl Choice {
+    fn parse(name: &str) -> Result<Choice> {
+        if let Some(series) = Series::all().find(|series| series.name() == name) {
+            return Ok(Choice::Stock(series));
+        }
+        let known: Vec<_> = Series::all().map(Series::name).collect();
+        ensure!(
+            name.parse::<f32>().is_err() || Path::new(name).exists(),
+            "the series are {}",
+            known.join(" and ")
+        );
+        Ok(match name {
+            "stock" => Choice::Stock(Series::newest()),
+            "debug" => Choice::Debug,
+            path => Choice::Tree(path.into()),
+        })
+    }
 }
 
 impl Target {
-    fn debug() -> Target {
+    fn of(kernel: Choice) -> Target {
         Target {
             arch: None,
-            kernel: Some("debug".into()),
+            kernel: Some(kernel),
         }
     }
 
     fn tree(&self) -> Option<&Path> {
-        let is_tree = |path: &&Path| !self.is_debug() && path.as_os_str() != "stock";
-        self.kernel.as_deref().filter(is_tree)
+        match &self.kernel {
+            Some(Choice::Tree(dir)) => Some(dir),
+            _ => None,
+        }
     }
 
     fn is_debug(&self) -> bool {
-        (self.kernel.as_ref()).is_some_and(|name| name.as_os_str() == "debug")
+        matches!(self.kernel, Some(Choice::Debug))
     }
 
     /// The architectures that the options name, or else `default`.
@@ -66,11 +97,16 @@ impl Target {
     }
 
     fn image(&self, root: &Root, arch: Arch, parts: Parts) -> Result<Image> {
-        // What is wrong with a tree is said before anything is built.
-        match self.tree().map(|dir| Tree::open(root, dir)).transpose()? {
-            Some(tree) => Image::build(root, arch, || Ok(Kernel::Tree(tree)), parts),
-            None if self.is_debug() => {
-                Image::build(root, arch, || Kernel::debug(root, arch), parts)
+        match &self.kernel {
+            Some(Choice::Tree(dir)) => {
+                // What is wrong with a tree is said before anything is built.
+                let tree = Tree::open(root, dir)?;
+                Image::build(root, arch, || Ok(Kernel::Tree(tree)), parts)
+            }
+            Some(Choice::Debug) => Image::build(root, arch, || Kernel::debug(root, arch), parts),
+            Some(Choice::Stock(series)) => {
+                let kernel = || Stock::get(root, arch, *series).map(Kernel::Stock);
+                Image::build(root, arch, kernel, parts)
             }
             None => Image::build(root, arch, || Kernel::stock(root, arch), parts),
         }

@@ -3,17 +3,18 @@
 use anyhow::Result;
 
 use super::qemu_test::QemuTest;
-use super::Target;
+use super::{Choice, Target};
 use crate::arch::Arch;
-use crate::checks::{exports, lints, machine_code, native, verdicts, Results};
+use crate::checks::{exports, install, lints, machine_code, native, verdicts, Results};
 use crate::guest::image::Parts;
 use crate::setup::host;
 use crate::setup::root::Root;
+use crate::setup::stock::Series;
 use crate::step;
 
 #[derive(clap::Args)]
 pub struct Test {
-    /// Run the long form of each test, and by default the `debug` group too
+    /// Run the long form of each test, and by default the groups `series`, `packages` and `debug` too
     #[arg(long)]
     full: bool,
     /// Run only these groups of checks
@@ -23,16 +24,20 @@ pub struct Test {
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Group {
-    /// rustfmt, clippy and shellcheck
+    /// rustfmt, clippy, rustdoc and shellcheck
     Lints,
     /// cargo test
     Native,
-    /// clippy on the module, its imports, its panics and its use of the stack
+    /// clippy on the module, its imports, its panics, its use of the stack, and make's errors
     Module,
     /// The guest tests, on both architectures
     Guest,
     /// That each verdict occurs in a real guest
     Workbench,
+    /// The guest tests, in their short form, on the stock kernels of each older series
+    Series,
+    /// That the packages install, work and go again in a fresh Debian system
+    Packages,
     /// The guest tests, in their short form, on both debug kernels
     Debug,
 }
@@ -41,6 +46,9 @@ impl Test {
     pub fn run(self, root: &Root, assume_yes: bool) -> Result<u8> {
         if self.has(Group::Native) {
             host::require(&host::TEST_TOOLS, assume_yes)?;
+        }
+        if self.has(Group::Packages) {
+            host::require(&host::BOOTSTRAP, assume_yes)?;
         }
         let results = Results::default();
         // All that compiles comes first and together; then the guests have the machine.
@@ -57,8 +65,21 @@ impl Test {
         if self.has(Group::Workbench) {
             verdicts::check(root, &results);
         }
+        if self.has(Group::Series) {
+            for series in Series::all().filter(|it| it.name() != Series::newest().name()) {
+                let target = Target::of(Choice::Stock(series));
+                run_guests(root, QemuTest::of(target, false), &results);
+            }
+        }
+        if self.has(Group::Packages) {
+            results.check("the packages install, work and go", install::packages(root));
+        }
         if self.has(Group::Debug) {
-            run_guests(root, QemuTest::of(Target::debug(), false), &results);
+            run_guests(
+                root,
+                QemuTest::of(Target::of(Choice::Debug), false),
+                &results,
+            );
             verdicts::check_debug(root, &results);
         }
         Ok(results.finish())
@@ -66,7 +87,7 @@ impl Test {
 
     fn has(&self, group: Group) -> bool {
         match self.only.is_empty() {
-            true => self.full || group != Group::Debug,
+            true => self.full || !matches!(group, Group::Series | Group::Packages | Group::Debug),
             false => self.only.contains(&group),
         }
     }
@@ -76,9 +97,16 @@ impl Test {
             results.check("rustfmt", lints::rustfmt());
             results.check("shellcheck", lints::shellcheck(root));
             results.check("clippy", lints::clippy());
+            results.check("rustdoc", lints::rustdoc());
         }
         if self.has(Group::Native) {
             native::check(root, self.full, results);
+        }
+        if self.has(Group::Module) {
+            results.check(
+                "make names each cause and its cure",
+                install::refusals(root),
+            );
         }
     }
 

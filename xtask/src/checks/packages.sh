@@ -1,0 +1,59 @@
+#!/bin/sh
+# What a user does with the packages in /opt, in a fresh Debian system.
+#
+#	packages.sh build KERNEL	on the host, where compiling is quick
+#	packages.sh use			in a guest that runs KERNEL
+
+set -eux
+cd /opt
+export DEBIAN_FRONTEND=noninteractive LC_ALL=C
+
+# Lists all files but the package manager's, and the signing key that DKMS makes for all modules.
+list_files() {
+	find / -xdev | grep -Ev '^/(opt|run|tmp|var/(cache|log|lib/(apt|dpkg|dkms/mok)))' | sort
+}
+
+build() {
+	mirror=$(grep -Eo -m 1 '[a-z]+://[^ ]+ [a-z]+' /etc/apt/sources.list)
+	echo "deb $mirror-backports main" >/etc/apt/sources.list.d/backports.list
+	backports=${mirror#* }-backports
+	apt-get update
+	apt-get install --yes -t "$backports" "linux-image-$1" "linux-headers-$1" linux-perf
+	apt-get install --yes python3 sqlite3 zstd
+	apt-get satisfy --yes "$(dpkg-deb --field sframe-unwind-dkms_*.deb Depends | xargs)"
+	list_files >before
+	dpkg --install sframe-unwind-dkms_*.deb || {
+		cat /var/lib/dkms/sframe-unwind/*/build/make.log
+		exit 1
+	}
+}
+
+use() {
+	dpkg --install sframe-unwind_*.deb
+	ls /usr/share/man/man1/sframe-record.1.gz /usr/share/bash-completion/completions/sframe
+	sframe doctor | grep 'FAIL.*modprobe'
+	modprobe sframe_unwind
+	sframe doctor
+
+	sframe record -F 499 -- python3 -c 'sum(i * i for i in range(2 * 10**6))'
+	sframe report --format json | python3 -c '
+import json, sys
+samples = [json.loads(line) for line in sys.stdin]
+names = [[frame["symbol"] for frame in sample["user"]] for sample in samples]
+inside = [s["end"] for s, n in zip(samples, names) if "_PyEval_EvalFrameDefault" in n]
+print(len(samples), "samples,", len(inside), "in the interpreter:", set(inside))
+assert len(inside) > max(100, 0.8 * len(samples)) and set(inside) == {"complete"}'
+
+	tar -xf sframe-unwind-selftests-*.tar.gz
+	./sframe-unwind-selftests-*/run_kselftest.sh --test sframe_unwind:regression | tee results
+	grep -x 'ok 1 selftests: sframe_unwind: regression' results
+
+	modprobe --remove sframe_unwind
+	dpkg --purge sframe-unwind sframe-unwind-dkms
+	list_files | comm -13 before - >left
+	grep -rl sframe_unwind "/lib/modules/$(uname -r)"/modules.* >>left || :
+	cat left
+	[ ! -s left ]
+}
+
+"$@"

@@ -1,0 +1,150 @@
+//! The Debian packages, from the templates in `install/debian`.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use xshell::{cmd, Shell};
+
+use super::{OUT, VERSION};
+use crate::arch::Arch;
+use crate::build::{self, Workspace};
+use crate::setup::root::Root;
+use crate::setup::stock::Series;
+use crate::step;
+
+const TEMPLATES: &str = "install/debian";
+
+/// What `make modules` reads.
+const MODULE_SOURCE: [&str; 7] = [
+    "Makefile",
+    "include",
+    "install",
+    ":!install/debian",
+    "kconfig/module.config",
+    "module",
+    "sframe/src",
+];
+
+/// A package whose files are being gathered.
+struct Package {
+    sh: Shell,
+    name: &'static str,
+    arch: &'static str,
+    stage: PathBuf,
+}
+
+/// The command, with its man pages and completions.
+pub fn command(root: &Root, arch: Arch) -> Result<PathBuf> {
+    let package = Package::new("sframe-unwind", arch.debian())?;
+    let sh = &package.sh;
+    Workspace::load()?;
+    let program = |arch| {
+        let _lock = build::lock(arch)?;
+        build::programs(root, arch, &["sframe"]).map(|dir| dir.join("sframe"))
+    };
+    let bin = sh.create_dir(package.stage.join("usr/bin"))?;
+    sh.copy_file(program(arch)?, bin)?;
+
+    let share = package.stage.join("usr/share");
+    let generate = root.enter(sh).command(program(Arch::HOST)?);
+    step::run("writing man pages", generate.arg("generate").arg(&share))?;
+    let pages = sh.read_dir(share.join("man/man1"))?;
+    step::run("writing man pages", cmd!(sh, "gzip -9n {pages...}"))?;
+    // Debian's zsh keeps `site-functions` for /usr/local.
+    let zsh = share.join("zsh");
+    std::fs::rename(zsh.join("site-functions"), zsh.join("vendor-completions"))?;
+    package.finish(root, &linked_crates(sh, arch)?)
+}
+
+/// The module's source, for DKMS.
+pub fn module(root: &Root) -> Result<PathBuf> {
+    let package = Package::new("sframe-unwind-dkms", "all")?;
+    let source = format!("usr/src/sframe-unwind-{VERSION}");
+    super::copy_tracked(&package.sh, &MODULE_SOURCE, &package.stage.join(&source))?;
+    package.fill("dkms.conf", &format!("{source}/dkms.conf"), &[])?;
+    for script in ["postinst", "prerm"] {
+        package.fill(script, &format!("DEBIAN/{script}"), &[])?;
+    }
+    package.finish(root, "")
+}
+
+/// The part of a copyright file that names the crates in the command.
+fn linked_crates(sh: &Shell, arch: Arch) -> Result<String> {
+    let (cargo, target, format) = (build::host_cargo(), arch.rust_target(), "{p}|{l}");
+    let tree = cmd!(
+        sh,
+        "{cargo} tree --locked --package sframe-unwind-cli --target {target} --prefix none
+         --edges normal,no-proc-macro --no-dedupe --format {format}"
+    );
+    let tree = tree.read()?;
+    let crates: BTreeSet<_> = (tree.lines())
+        .filter(|line| !line.starts_with("sframe-unwind"))
+        .map(|line| format!("  {}\n", line.replace('|', ": ")))
+        .collect();
+    let list: String = crates.into_iter().collect();
+    Ok(format!(
+        "\nThe command contains these crates, under their own licences:\n\n{list}"
+    ))
+}
+
+impl Package {
+    fn new(name: &'static str, arch: &'static str) -> Result<Package> {
+        let sh = build::shell()?;
+        let stage = super::stage(&sh, &format!("{name}_{arch}"))?;
+        Ok(Package {
+            sh,
+            name,
+            arch,
+            stage,
+        })
+    }
+
+    /// Copies a template with its mode, and puts a value for each `@KEY@`.
+    fn fill(&self, template: &str, target: &str, values: &[(&str, &str)]) -> Result<()> {
+        let series = Series::all().map(|series| series.name().replace('.', r"\."));
+        let series = series.collect::<Vec<_>>().join("|");
+        let common = [
+            ("VERSION", VERSION),
+            ("ARCH", self.arch),
+            ("SERIES", &series),
+        ];
+        let (template, target) = (Path::new(TEMPLATES).join(template), self.stage.join(target));
+        let mut text = self.sh.read_file(&template)?;
+        for (key, value) in common.iter().chain(values) {
+            text = text.replace(&format!("@{key}@"), value);
+        }
+        self.sh.write_file(&target, text)?;
+        let mode = crate::checkout().join(template).metadata()?.permissions();
+        Ok(std::fs::set_permissions(target, mode)?)
+    }
+
+    fn finish(&self, root: &Root, more_copyright: &str) -> Result<PathBuf> {
+        let (sh, stage, name) = (&self.sh, &self.stage, self.name);
+        let copyright = sh.read_file(Path::new(TEMPLATES).join("copyright"))? + more_copyright;
+        sh.write_file(
+            stage.join(format!("usr/share/doc/{name}/copyright")),
+            copyright,
+        )?;
+
+        let size = cmd!(sh, "du -sk --apparent-size {stage}").read()?;
+        let size = size.split('\t').next().unwrap_or_default();
+        let values = [("SIZE", size), ("MAINTAINER", &maintainer(sh)?)];
+        self.fill(&format!("{name}.control"), "DEBIAN/control", &values)?;
+
+        let deb = crate::checkout().join(format!("{OUT}/{name}_{VERSION}_{}.deb", self.arch));
+        let label = format!("packing {name}");
+        step::run(&label, super::open_up(sh, stage))?;
+        let dpkg = root.enter(sh).command("dpkg-deb");
+        let dpkg = dpkg.args(["--root-owner-group", "--build"]);
+        step::run(&label, dpkg.args([stage, &deb])).map(|_| deb)
+    }
+}
+
+/// Whom Debian's usual variables name, or else the author of the last commit.
+fn maintainer(sh: &Shell) -> Result<String> {
+    match (sh.var("DEBFULLNAME"), sh.var("DEBEMAIL")) {
+        (Ok(name), Ok(address)) => Ok(format!("{name} <{address}>")),
+        _ => Ok(cmd!(sh, "git log -1 '--format=%an <%ae>'").read()?),
+    }
+}
