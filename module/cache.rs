@@ -148,13 +148,23 @@ impl Cache {
         image: &mut Image,
         origin: u32,
     ) -> Result<Arc<Object>, Interrupted> {
-        match self.get(image.key()) {
-            Some(object) => Ok(object),
-            None => {
-                let layout = self.counted(read_layout(image))?;
-                self.counted(self.enter(image, origin, layout))
-            }
+        if let Some(object) = self.get(image.key()) {
+            return Ok(object);
         }
+        let _turn = self.counted(image.turn(true))?;
+        self.register_in_turn(image, origin)
+    }
+
+    /// The same for a caller that has the image's turn, and may have waited long for it. Out of
+    /// line, so that its frame is not below a build's. Context: task, may sleep.
+    #[inline(never)]
+    fn register_in_turn(&self, image: &mut Image, origin: u32) -> Result<Arc<Object>, Interrupted> {
+        image.update_ctime();
+        if let Some(object) = self.get(image.key()) {
+            return Ok(object);
+        }
+        let layout = self.counted(read_layout(image))?;
+        self.counted(self.enter(image, origin, layout))
     }
 
     /// Counts a failure that is not remembered. Context: task, may sleep.
@@ -244,7 +254,7 @@ impl Cache {
             return Ok(object);
         }
         let _turn = self.counted(image.turn(false))?;
-        let object = self.register(image, origin)?;
+        let object = self.register_in_turn(image, origin)?;
         let bytes = object.bytes();
         let built = self.counted(object.build(image, sources, address));
         // Even a failure may have left the slots for a file's pieces.

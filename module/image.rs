@@ -57,6 +57,17 @@ impl Image {
         &self.key
     }
 
+    /// Takes over the file's ctime if nothing else has changed. With an old one, a task that has
+    /// waited would displace the file's current entry.
+    pub(crate) fn update_ctime(&mut self) {
+        if let Bytes::File(file) = &self.bytes {
+            let key = file.key();
+            if key.looks_unwritten(&self.key) {
+                self.key = key;
+            }
+        }
+    }
+
     /// Returns whom its tables count against. A server can claim any owner.
     pub(crate) fn user(&self) -> User {
         match &self.bytes {

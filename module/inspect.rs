@@ -139,7 +139,10 @@ pub(crate) fn object(shared: &Shared, tid: i32, address: u64) -> Result<abi::Obj
             }
             object.layout.clone()
         }
-        None => read_layout(&mut image).map_err(|_| EIO)?,
+        None => {
+            let _turn = image.turn(true).map_err(|_| EIO)?;
+            read_layout(&mut image).map_err(|_| EIO)?
+        }
     };
     if let Some((layout, bias)) = layout.and_then(|l| load_bias(&l, &mapping).map(|b| (l, b))) {
         out.load_bias = bias;

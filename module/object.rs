@@ -63,9 +63,9 @@ fn keep(
     Ok(tables.keep(slot, table))
 }
 
-/// Reads the headers, and gives `None` if it is no ELF file of ours. Context: task, may sleep.
+/// Reads the headers, and gives `None` if it is no ELF file of ours. The caller has the
+/// image's turn. Context: task, may sleep.
 pub(crate) fn read_layout(image: &mut Image) -> Result<Option<Layout>, Interrupted> {
-    let _turn = image.turn(true)?;
     let reading = image.begin_reading()?;
     let layout = Layout::read(image);
     image.end_reading(reading)?;
