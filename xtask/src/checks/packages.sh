@@ -44,8 +44,9 @@ inside = [s["end"] for s, n in zip(samples, names) if "_PyEval_EvalFrameDefault"
 print(len(samples), "samples,", len(inside), "in the interpreter:", set(inside))
 assert len(inside) > max(100, 0.8 * len(samples)) and set(inside) == {"complete"}'
 
-	tar -xf sframe-unwind-selftests-*.tar.gz
-	./sframe-unwind-selftests-*/run_kselftest.sh --test sframe_unwind:regression | tee results
+	mkdir selftests
+	tar -xf sframe-unwind-selftests-*.tar.gz -C selftests --strip-components=1
+	selftests/run_kselftest.sh --test sframe_unwind:regression | tee results
 	grep -x 'ok 1 selftests: sframe_unwind: regression' results
 
 	modprobe --remove sframe_unwind
