@@ -25,6 +25,7 @@
 #define SLEEPERS 2000
 
 static const char *library;
+static long terms = 20000;
 static atomic_bool stopping;
 static atomic_long rounds;
 static _Thread_local volatile long handled;
@@ -40,7 +41,7 @@ static __attribute__((noipa)) long sum(long count)
 
 static void work(void)
 {
-	CHECK(sum(20000) == 19999L * 10000);
+	CHECK(sum(terms) == terms * (terms - 1) / 2);
 }
 
 static void *work_once(void *argument)
@@ -116,7 +117,7 @@ static void scene_dlopen(void)
 	long (*plugin_sum)(long);
 
 	CHECK(handle && (plugin_sum = dlsym(handle, "plugin_sum")));
-	CHECK(plugin_sum(20000) == 19999L * 10000);
+	CHECK(plugin_sum(terms) == terms * (terms - 1) / 2);
 	CHECK(!dlclose(handle));
 }
 
@@ -155,7 +156,7 @@ static void scene_resident(void)
 
 	if (!plugin_sum)
 		CHECK(plugin_sum = dlsym(dlopen(library, RTLD_NOW), "plugin_sum"));
-	CHECK(plugin_sum(20000) == 19999L * 10000);
+	CHECK(plugin_sum(terms) == terms * (terms - 1) / 2);
 }
 
 static void scene_idle(void)
@@ -201,6 +202,9 @@ int main(int argc, char **argv)
 	pthread_attr_t small;
 	sigset_t children;
 
+	/* A debug kernel takes so long over each round that no sample would meet the arithmetic. */
+	if (!access("/sys/kernel/debug/kmemleak", F_OK))
+		terms *= 100;
 	if (argc < 3) {
 		work();
 		return 9;
