@@ -99,7 +99,7 @@ impl Sampler {
         }
         let full = match self
             .pending
-            .request(|| running.then(|| [new_cookie(), self.id, 0]))
+            .request(running.then_some(|| [new_cookie(), self.id, 0]))
         {
             Request::Pending([cookie, ..]) => return Some(UserStack::Deferred { cookie }),
             Request::Refused => false,

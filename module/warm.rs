@@ -69,7 +69,7 @@ impl Warmer {
         let origin = abi::Object::WALK.into();
         let (tried, mark) = self.0.worker().tried(address);
         if tried.is_some_and(|tried| tried.load(Relaxed) != mark) {
-            self.0.request(|| Some([origin, address, 0]));
+            self.0.request(Some(|| [origin, address, 0]));
         }
     }
 
@@ -81,7 +81,7 @@ impl Warmer {
     /// Queues a work in place of any for a miss, which would only recur. Context: task.
     fn replace(&self, origin: u32, [first, second]: [u64; 2]) {
         self.0.settle(|_| ());
-        self.0.request(|| Some([origin.into(), first, second]));
+        self.0.request(Some(|| [origin.into(), first, second]));
     }
 }
 

@@ -279,11 +279,11 @@ impl<W: Worker> Pool<W> {
         works.filter(|work| work.task.load(Relaxed) == Task::current_raw())
     }
 
-    /// Joins the current task's open work. Failing that, queues one with the result of `data`,
-    /// unless that is `None`.
+    /// Joins the current task's open work. Failing that, queues one, unless `data` is `None`.
+    /// That is called only if a work was queued.
     ///
     /// Context: any.
-    pub(crate) fn request(&self, data: impl FnOnce() -> Option<[u64; 3]>) -> Request {
+    pub(crate) fn request(&self, data: Option<impl FnOnce() -> [u64; 3]>) -> Request {
         let mut finishing = false;
         for work in self.mine() {
             if work.join() {
@@ -305,11 +305,12 @@ impl<W: Worker> Pool<W> {
         };
         // SAFETY: The slot is ours, so `head` is in no list. It stays valid until the slot is free
         // again, because `Owned` waits for that.
-        let data = data().filter(|_| unsafe { sf_work_add(work.head.get().cast()) });
+        let data = data.filter(|_| unsafe { sf_work_add(work.head.get().cast()) });
         let Some(data) = data else {
             work.free();
             return Request::Refused;
         };
+        let data = data();
         for (word, value) in work.data.iter().zip(data) {
             word.store(value, Relaxed);
         }

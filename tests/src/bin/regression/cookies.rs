@@ -3,9 +3,13 @@
 //! Group 6: cookies. How a counter wraps is tested beside `abi::cookie`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
 
-use anyhow::{ensure, Result};
-use sframe_unwind_tests::{module, Sample};
+use anyhow::{ensure, Context, Result};
+use nix::sys::signal::Signal;
+use sframe_unwind_tests::process::wait_until_blocked;
+use sframe_unwind_tests::recorder::Recorder;
+use sframe_unwind_tests::{module, run, Background, Sample};
 
 use crate::{expect_chain, program, record_with, MIN_SAMPLES};
 
@@ -61,5 +65,30 @@ pub fn r6_long_system_call_has_one_cookie_and_one_walk() -> Result<()> {
         let count = entries[&cookie].len();
         ensure!(count >= 3, "only {count} samples have {cookie:#x}");
     }
+    Ok(())
+}
+
+/// A task that SIGKILL wakes on another CPU gives a sample when it can take no more work.
+pub fn r6_killed_task_leaves_no_walk_pending() -> Result<()> {
+    let sleeper = || Background::spawn(&["sleep", "1000"]);
+    // The second keeps the recording open.
+    let (mut victim, other) = (sleeper()?, sleeper()?);
+    let pids = [victim.pid(), other.pid()];
+    for pid in pids {
+        wait_until_blocked(pid, libc::SYS_clock_nanosleep)?;
+    }
+    let stat = fs::read_to_string(format!("/proc/{}/stat", pids[0]))?;
+    let last_cpu = stat.split(' ').nth(38).context("no CPU")?;
+    let arguments = format!("-e cpu-migrations -c 1 -p {},{}", pids[0], pids[1]);
+    let recorder = Recorder::start("perf.data", &arguments)?;
+    let mask = if last_cpu == "0" { "2" } else { "1" };
+    run(&["taskset", "-p", mask, &pids[0].to_string()])?;
+    victim.signal(Signal::SIGKILL)?;
+    victim.wait()?;
+    let pending = module::number(&module::status()?, "/pending")?;
+    let profile = recorder.interrupt()?.profile;
+    let woken = profile.select("of the victim", 1, |sample| sample.pid == pids[0])?;
+    woken.all("is walked at once", |sample| sample.cookie.is_none())?;
+    ensure!(pending == 0, "{pending} walks were pending");
     Ok(())
 }

@@ -36,6 +36,7 @@ fn main() -> ExitCode {
         r5_fde_at_or_after_the_end_of_text,
         r5_row_at_the_functions_size_never_matches,
         r6_long_system_call_has_one_cookie_and_one_walk,
+        r6_killed_task_leaves_no_walk_pending,
         r7_frame_pointers_without_tables,
         r7_frame_pointers_mixed_with_sframe,
         r8_leaf_keeps_its_caller,
