@@ -85,8 +85,8 @@ pub fn ending_by_sigkill_keeps_what_was_written() -> Result<()> {
 pub fn ending_on_a_full_disk_keeps_what_was_written() -> Result<()> {
     fs::create_dir("small")?;
     let _mount = temporarily("mount -t tmpfs -o size=128k none small", "umount small")?;
-    // At the default rate, the start of a program on a debug kernel would fill the disk.
-    let arguments = "-e cpu-clock -F 499 -- SUBJECT spin";
+    // A debug kernel's own work to start the program would fill the disk.
+    let arguments = "-e cpu-clock:u -F 499 -- SUBJECT spin";
     let recording = Recorder::start("small/perf.data", arguments)?.finish()?;
     ensure!(
         recording.status.code() == Some(1),
