@@ -13,7 +13,9 @@ use anyhow::{ensure, Context, Result};
 use nix::sys::signal::{kill, Signal};
 use nix::unistd::Pid;
 
-/// Long enough for anything that a test waits for, under emulation on a busy host.
+use crate::module;
+
+/// Long enough for anything that a test waits for on a stock kernel, under emulation on a busy host.
 const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Returns the path of a file that `tests/Makefile` built.
@@ -68,8 +70,9 @@ pub fn sframe(arguments: &[&str]) -> Result<String> {
 /// Waits for `condition`, and fails with `what` if it takes very long.
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> Result<bool>) -> Result<()> {
     let start = Instant::now();
+    let patience = PATIENCE * if module::is_debug_kernel() { 5 } else { 1 };
     while !condition()? {
-        ensure!(start.elapsed() < PATIENCE, "timed out waiting until {what}");
+        ensure!(start.elapsed() < patience, "timed out waiting until {what}");
         thread::sleep(Duration::from_millis(20));
     }
     Ok(())
