@@ -19,15 +19,17 @@ pub fn cycles_of_insmod_and_rmmod() -> Result<()> {
     let perf = "perf record -qNB --no-bpf-event -ag -e cpu-clock -F 49 -o /dev/null";
     let mut perf = Background::spawn(&perf.split(' ').collect::<Vec<_>>())?;
     let (cycles, mut samples) = (if full() { 200 } else { 2 }, 0);
-    for _ in 0..cycles {
+    for cycle in 1..=cycles {
         module::reload()?;
         let mut recorder = Recorder::start("perf.data", "-a -e cpu-clock:u -e cs:u -F 199")?;
         wait_until("there are samples", || Ok(status()?.counters.samples >= 5))?;
         recorder.signal(Signal::SIGINT)?;
         ensure!(recorder.wait()?.success());
         samples += accounted(&Counters::default())?.values().sum::<u64>();
+        if cycle % 10 == 0 || cycle == cycles {
+            diag!("{cycle} cycles, {samples} samples");
+        }
     }
-    diag!("{cycles} cycles, {samples} samples");
     perf.signal(Signal::SIGINT)?;
     perf.wait()?;
     storm.finish()
