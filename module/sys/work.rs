@@ -280,7 +280,7 @@ impl<W: Worker> Pool<W> {
     }
 
     /// Joins the current task's open work. Failing that, queues one, unless `data` is `None`.
-    /// That is called only if a work was queued.
+    /// `data` is called only once the work is queued.
     ///
     /// Context: any.
     pub(crate) fn request(&self, data: Option<impl FnOnce() -> [u64; 3]>) -> Request {
