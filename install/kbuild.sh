@@ -18,7 +18,7 @@ check_kernel() {
 	done
 	lacking=$(grep '^CONFIG_' "$top/kconfig/module.config" | grep -Fxvf "$kdir/.config" | xargs)
 	[ -z "$lacking" ] || fail "Linux $(release "$kdir") lacks $lacking; use a kernel that has" \
-		"kconfig/module.config, as Debian's 7.3 does"
+		"kconfig/module.config, as Debian's do from 7.2 on"
 	echo "$SERIES" | grep -Fqw "$(series "$kdir")" ||
 		fail "the module was not checked against Linux $(release "$kdir"); use one of series" \
 			"$SERIES, or try it in a guest with SERIES=$(series "$kdir")"

@@ -5,10 +5,15 @@
 //! Each function says where it may run. "Context: any" includes NMI and the inside of the
 //! scheduler, so such a function neither sleeps, locks, allocates nor prints. "Context: task" is
 //! process context, and sleeps only if it goes on to say "may sleep". A comment on a type or on an
-//! `impl` holds for the functions that have none of their own.
+//! `impl` holds for the functions that have none of their own, and "Context of all" for a file.
+//! Module initialisation and task work may sleep.
 //!
-//! The locks are all mutexes. A session's `producers` may be held while taking any other; no
-//! other two nest. None but `producers` is held during I/O.
+//! The module's locks are mutexes, but for one leaf spinlock in `sys/c/watch.c`. A session's
+//! `producers` may be held while taking any other; no other two nest. Only `producers` is held
+//! while a file is read, and only the rings' `reader` during a copy to user space.
+//!
+//! "The library" is `../sframe`, which parses files and walks stacks. Building a table is the
+//! deepest call chain, so `#[inline(never)]` mostly keeps large locals off the stack during one.
 
 #![deny(
     unsafe_code,
@@ -62,6 +67,7 @@ use sys::{
     device::Device,
     rcu,
     redirect::Redirect,
+    series,
     tracepoint::{Hook, Point},
     work,
 };
@@ -110,9 +116,9 @@ impl kernel::Module for SFrameUnwind {
     fn init(module: &'static ThisModule) -> Result<Self> {
         let rcu = rcu::Barrier;
         let works = work::Runtime::new(module);
-        let byte_limit = u64::from(module_parameters::table_megabytes.value()) << 20;
+        let megabytes = series::parameter(module_parameters::table_megabytes.value());
         let shared = Shared {
-            cache: Cache::new(byte_limit)?,
+            cache: Cache::new(u64::from(megabytes) << 20)?,
             spaces: Spaces::new()?,
             leftovers: Arc::new(Scratch::new()?, GFP_KERNEL)?,
             ledger: Ledger::new()?,

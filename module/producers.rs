@@ -9,6 +9,7 @@ use crate::{
     sframe::abi::{self, Event},
     sys::{
         perf::{self, Attributes, Events},
+        series,
         task::{self, Cgroup},
         tracepoint::{Hook, Point},
         uprobe::Uprobe,
@@ -20,15 +21,12 @@ use kernel::{
     sync::{aref::ARef, Arc},
 };
 
-/// Each thread that is blocked in an off-CPU recording holds one of these many slots.
+/// A recording has `1 << SLOT_BITS` slots for cookies. Off the CPU, each blocked thread holds one.
 const SLOT_BITS: u32 = 14;
 /// The most events of one recording. Attaching to a running process takes one for each thread.
 const MAX_EVENTS: usize = 1 << 16;
 /// The most probes of one recording. A function that is inlined takes one for each copy.
 const MAX_PROBES: usize = 256;
-/// The kernel's default for `perf_event_max_sample_rate`, whose value a module cannot read. Its
-/// throttling applies all the same.
-const MAX_FREQUENCY: u64 = 100_000;
 
 /// What feeds a recording until it is stopped.
 pub(crate) struct Producers {
@@ -54,11 +52,11 @@ impl Producers {
         })
     }
 
-    /// Makes the checks of `perf_event_open`, which the kernel skips for its own counters.
+    /// Adds an event, after those checks of `perf_event_open` that kernel counters go without.
     pub(crate) fn add(&mut self, event: &Event) -> Result {
         let has = |flag| event.flags & flag != 0;
         let longest = match has(Event::FREQUENCY) {
-            true => MAX_FREQUENCY,
+            true => abi::MAX_FREQUENCY,
             false => i64::MAX as u64,
         };
         if event.flags >= Event::EXCLUDE_RECORDER << 1
@@ -98,7 +96,7 @@ impl Producers {
             cgroup: (event.cgroup != 0)
                 .then(|| Cgroup::find(event.cgroup))
                 .transpose()?,
-            recorder: current!().tgid(),
+            recorder: series::current_tgid(),
         };
         let identity = self.identity(event.id);
         let events = &mut self.events;

@@ -4,9 +4,9 @@
 //!
 //! A sample that is taken in the kernel gets a cookie, which it shares with the others of that
 //! kernel entry. One that is taken in user mode has nobody to share with, and so is walked at once;
-//! it gets a cookie only if that walk meets something that it cannot wait for. So is that of a
-//! tracepoint or a breakpoint: one that lies between task work and user mode would otherwise queue
-//! new work for ever.
+//! it gets a cookie only if that walk meets something that it cannot wait for. The sample of a
+//! tracepoint or a breakpoint is walked at once too: one that lies between task work and user mode
+//! would otherwise queue new work for ever.
 
 use crate::{
     ledger::Tally,
@@ -19,6 +19,7 @@ use crate::{
     sys::{
         perf::{Handler, Sample},
         ring::Priority,
+        series,
         task::{self, Cgroup, Phase},
         work::Request,
     },
@@ -54,7 +55,7 @@ impl Sampler {
         // A hardware counter's interrupt can arrive after the task has entered the kernel.
         (self.has(Event::EXCLUDE_KERNEL) && !sample.user_mode)
             || (self.has(Event::EXCLUDE_IDLE) && current!().pid() == 0)
-            || (self.has(Event::EXCLUDE_RECORDER) && current!().tgid() == self.recorder)
+            || (self.has(Event::EXCLUDE_RECORDER) && series::current_tgid() == self.recorder)
             || self
                 .cgroup
                 .as_ref()

@@ -10,7 +10,7 @@ use crate::{
     producers::Producers,
     recording::Recording,
     sframe::{abi, stack::Sources},
-    sys::{cpu::Waker, device::OpenFile, redirect, task},
+    sys::{cpu::Waker, device::OpenFile, redirect, series, task},
     warm::Warmer,
     Shared,
 };
@@ -185,7 +185,8 @@ impl OpenFile for Session {
             abi::UNREGISTER_CODE => jit.unregister(&copy_in(argument)?),
             _ => self.monitor(request, argument),
         };
-        if result.is_err_and(|error| [EMFILE, E2BIG, ENOSPC, EDQUOT].contains(&error)) {
+        let limits = [EMFILE, E2BIG, ENOSPC, series::over_quota()];
+        if result.is_err_and(|error| limits.contains(&error)) {
             self.services.shared.ledger.refusals.add(1);
         }
         result.map(|()| 0)

@@ -3,7 +3,7 @@
 //! Safe wrappers for what the `kernel` crate lacks. All of the module's `unsafe` and C is here.
 //!
 //! The functions named `sf_*` are those of `c/shim.h`. One that is declared `safe` has no
-//! precondition; its comment, like that of each wrapper, gives the contexts that it may run in.
+//! precondition but its context, which the comment of its wrapper gives.
 
 pub(crate) mod cpu;
 pub(crate) mod device;
@@ -14,6 +14,7 @@ pub(crate) mod perf;
 pub(crate) mod rcu;
 pub(crate) mod redirect;
 pub(crate) mod ring;
+pub(crate) mod series;
 pub(crate) mod task;
 pub(crate) mod tracepoint;
 pub(crate) mod uprobe;

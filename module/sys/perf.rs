@@ -2,9 +2,9 @@
 
 //! Perf events that call into the module.
 
-use super::{task::UserRegs, Callback};
+use super::{series, task::UserRegs, Callback};
 use core::ptr::{null, null_mut};
-use kernel::{error::from_err_ptr, prelude::*, sync::rcu::synchronize_rcu, task::Task};
+use kernel::{error::from_err_ptr, prelude::*, task::Task};
 
 unsafe extern "C" {
     fn sf_perf_open(
@@ -59,7 +59,7 @@ pub(crate) struct Sample {
 }
 
 impl Sample {
-    /// Context: the handler's.
+    /// Returns the task's user registers, also for a sample in the kernel. Context: any.
     #[inline]
     pub(crate) fn user_regs(&self) -> UserRegs {
         // SAFETY: `regs` is valid by the invariant.
@@ -72,7 +72,7 @@ impl Sample {
         }
     }
 
-    /// Stores the kernel's frames, and returns their number. Context: the handler's.
+    /// Stores the kernel's frames, and returns their number. Context: any.
     pub(crate) fn kernel_frames(&self, frames: &mut [u64]) -> usize {
         // SAFETY: `regs` is valid by the invariant, and the room is that of `frames`.
         unsafe { sf_perf_kernel_frames(self.regs, frames.as_mut_ptr(), frames.len()) }
@@ -150,12 +150,12 @@ impl<H: Handler> Events<H> {
         };
         let sink = KBox::new(sink, GFP_KERNEL)?;
         let task: *mut c_void = task.map_or(null_mut(), |task| task.as_ptr().cast());
-        // SAFETY: The task and the sink are alive.
+        // SAFETY: The task is borrowed for this call, and the sink is our own box.
         if !task.is_null() && unsafe { sf_perf_has_twin(task, cpu, sink.as_ptr()) } {
             return Err(EEXIST);
         }
         let open = |sink| {
-            // SAFETY: The task is alive or null. The sink is null, or is kept by the invariant.
+            // SAFETY: The task is borrowed or null. The sink is null, or is kept by the invariant.
             from_err_ptr(unsafe { sf_perf_open(attributes, cpu, task, sink) }).map(Counter)
         };
 
@@ -167,7 +167,7 @@ impl<H: Handler> Events<H> {
             // alone the task would trap for ever. A second event at the same address sees to that,
             // but for a watchpoint only if it is the last to match, which nothing guarantees.
             if attributes.breakpoint_type != BREAKPOINT_EXECUTE {
-                return Err(EOPNOTSUPP);
+                return Err(series::not_supported());
             }
             Some(open(null())?)
         } else {
@@ -186,7 +186,7 @@ impl<H: Handler> Events<H> {
         self.counters.clear();
         if !self.sinks.is_empty() {
             // Handlers run with preemption off.
-            synchronize_rcu();
+            series::synchronize_rcu();
             self.sinks.clear();
         }
     }

@@ -131,6 +131,6 @@ pub(crate) struct Barrier;
 impl Drop for Barrier {
     /// Context: task, may sleep.
     fn drop(&mut self) {
-        kernel::sync::rcu::rcu_barrier();
+        super::series::rcu_barrier();
     }
 }

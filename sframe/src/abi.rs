@@ -41,6 +41,9 @@ pub const VERSION: u32 = 1;
 pub const DEFAULT_DEPTH: u32 = 1024;
 /// The most user frames that fit into one record beside the kernel's.
 pub const MAX_DEPTH: u32 = 7000;
+/// The most samples a second of one event. It is the default of `perf_event_max_sample_rate`, whose
+/// value a module cannot read. The kernel's throttling applies all the same.
+pub const MAX_FREQUENCY: u64 = 100_000;
 /// The most values that a probe takes.
 pub const MAX_FETCHES: usize = 8;
 /// No record is larger.
@@ -120,7 +123,7 @@ plain! {
         pub config: u64,
         /// Events between two samples, or with [`Event::FREQUENCY`] samples a second.
         pub period: u64,
-        /// The thread to follow, or -1 for all.
+        /// The thread to follow, 0 for the caller, or -1 for all.
         pub tid: i32,
         /// The CPU to watch, or -1 for all. With [`Event::INHERIT`], too, one event serves all.
         pub cpu: i32,
@@ -167,7 +170,7 @@ plain! {
         pub builds: u64,
         /// Files dropped from the cache to make room, or because they changed.
         pub evictions: u64,
-        /// Files whose headers or tables were refused as a whole.
+        /// Tables, of a file or of a piece of one, that were refused for being over a limit.
         pub refused_files: u64,
         /// Functions that lost their rows because those were damaged.
         pub damaged_functions: u64,

@@ -50,7 +50,8 @@ fn facts() -> Vec<Fact> {
         sets.map(|(name, set)| named("SOURCES", name, set.bits().into()))
             .into(),
         constants!("ABI_", abi: VERSION),
-        constants!("", abi: DEFAULT_DEPTH MAX_DEPTH MAX_FETCHES MAX_RECORD MIN_BUFFER MAX_BUFFER
+        constants!("", abi: DEFAULT_DEPTH MAX_DEPTH MAX_FREQUENCY MAX_FETCHES MAX_RECORD
+            MIN_BUFFER MAX_BUFFER
             GET_VERSION START ADD_EVENT STOP GET_COUNTERS GET_STATUS GET_OBJECT GET_STACK
             SAMPLE_BLOCKED ADD_PROBE REGISTER_CODE UNREGISTER_CODE),
         constants!("EVENT_", Event: FREQUENCY INHERIT ENABLE_ON_EXEC EXCLUDE_USER EXCLUDE_KERNEL

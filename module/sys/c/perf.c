@@ -11,7 +11,7 @@
 
 #include "shim.h"
 
-/* The scheduler's run with interrupts off too, but never on the last stretch to user mode. */
+/* The scheduler's tracepoints fire with interrupts off too, but never after the last task work. */
 static bool is_scheduler_tracepoint(struct perf_event *event)
 {
 #ifdef CONFIG_EVENT_TRACING
@@ -42,8 +42,9 @@ static void overflow(struct perf_event *event, struct perf_sample_data *data, st
 }
 
 /*
- * perf_event_create_kernel_counter() checks nothing, so the attributes start from zero. Without a
- * sink the event only counts, under the core's own handler.
+ * perf_event_create_kernel_counter() asks for the right to watch a CPU, but not the kernel. It does
+ * not vet the attributes, so they start from zero. Without a sink the event only counts, under the
+ * core's own handler.
  */
 struct perf_event *sf_perf_open(const struct sf_event *event, int cpu, struct task_struct *task,
 				struct sf_sink *sink)
@@ -65,8 +66,6 @@ struct perf_event *sf_perf_open(const struct sf_event *event, int cpu, struct ta
 	int error = event->exclude_kernel ? 0 : perf_allow_kernel();
 	struct perf_event *counter;
 
-	if (!error && !task)
-		error = perf_allow_cpu();
 	if (error)
 		return ERR_PTR(error);
 	if (event->type == PERF_TYPE_BREAKPOINT) {
@@ -74,6 +73,9 @@ struct perf_event *sf_perf_open(const struct sf_event *event, int cpu, struct ta
 		attr.bp_addr = event->breakpoint_address;
 		attr.bp_len = event->breakpoint_length;
 	}
+	/* A hit may count for more than one, and would otherwise overflow as many times. */
+	if (event->type == PERF_TYPE_TRACEPOINT && !attr.freq && attr.sample_period == 1)
+		attr.sample_type = PERF_SAMPLE_PERIOD;
 	counter = perf_event_create_kernel_counter(&attr, cpu, task, sink ? overflow : NULL, sink);
 	if (!IS_ERR(counter) && counter->pmu->capabilities & PERF_PMU_CAP_NO_INTERRUPT) {
 		perf_event_release_kernel(counter);

@@ -26,7 +26,7 @@ pub struct Target {
     /// The guest's architecture [default: both for qemu-test and bench, else the host's]
     #[arg(long)]
     arch: Option<Arch>,
-    /// `stock`, a series of stock kernels such as `7.3`, `debug` (KASAN, lockdep and more), or the
+    /// `stock`, a series of stock kernels such as `7.2`, `debug` (KASAN, lockdep and more), or the
     /// path of a kernel build tree [default: stock]
     #[arg(long, value_parser = Choice::parse)]
     kernel: Option<Choice>,
