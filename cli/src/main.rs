@@ -1,4 +1,6 @@
-//! The `sframe` command.
+//! The `sframe` command: parses the command line, and hands it to a subcommand.
+//!
+//! `report` is in the crate at `cli/profile`, and `dump` and `check` in that at `cli/inspect`.
 
 #![deny(unsafe_code)]
 
@@ -13,13 +15,13 @@ mod stack;
 mod status;
 mod sys;
 
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
 use sframe_unwind_inspect::{check, dump};
-use sframe_unwind_profile::{printable, report};
+use sframe_unwind_profile::{report, say};
 
 /// Profiles with complete call stacks, without frame pointers
 #[derive(Parser)]
@@ -66,10 +68,4 @@ fn main() -> ExitCode {
         say(format_args!("{error:#}"));
         ExitCode::FAILURE
     })
-}
-
-/// Prints a line on standard error, which may be closed or on a full disk.
-fn say(message: impl std::fmt::Display) {
-    let line = format!("sframe: {}\n", printable(&message.to_string()));
-    let _ = io::stderr().write_all(line.as_bytes());
 }

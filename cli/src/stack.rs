@@ -5,8 +5,8 @@ use std::io::{self, BufWriter, Write};
 use anyhow::{Context, Result};
 use serde_json::{json, Value};
 use sframe_unwind::stack::{End, Source};
-use sframe_unwind_profile::printable;
 use sframe_unwind_profile::symbols::{lookup_address, Name, Process};
+use sframe_unwind_profile::{decode, printable, printable_json};
 
 use crate::device::{Device, Stack};
 use crate::options::Walk;
@@ -57,16 +57,13 @@ pub fn run(args: Args) -> Result<()> {
 
     let out = &mut BufWriter::new(io::stdout().lock());
     for (index, (tid, thread, stack)) in stacks.iter().enumerate() {
-        let comm = String::from_utf8_lossy(&thread.name);
+        let comm = decode(&thread.name);
         let frames = name_frames(stack, symbols.as_mut());
         if args.json {
             let user: Vec<_> = frames.iter().map(frame_json).collect();
             let end = stack.end.name();
-            writeln!(
-                out,
-                "{}",
-                json!({ "pid": pid, "tid": tid, "comm": comm, "end": end, "user": user })
-            )?;
+            let json = json!({ "pid": pid, "tid": tid, "comm": comm, "end": end, "user": user });
+            writeln!(out, "{}", printable_json(&json))?;
         } else {
             let gap = if index == 0 { "" } else { "\n" };
             writeln!(out, "{gap}Thread {tid} ({})", printable(&comm))?;

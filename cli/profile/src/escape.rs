@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt::Write;
 
 /// Decodes UTF-8, and writes each byte that is not part of it as `\xNN`.
-pub(crate) fn decode(bytes: &[u8]) -> String {
+pub fn decode(bytes: &[u8]) -> String {
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
         text.push_str(chunk.valid());
@@ -36,6 +36,22 @@ pub fn printable(text: &str) -> Cow<'_, str> {
         };
     }
     Cow::Owned(shown)
+}
+
+/// Writes JSON in which also those control characters are escaped that JSON allows.
+pub fn printable_json(value: &serde_json::Value) -> String {
+    let json = value.to_string();
+    if !json.contains(is_active) {
+        return json;
+    }
+    let escape = |c| {
+        if is_active(c) {
+            format!("\\u{:04x}", u32::from(c))
+        } else {
+            c.into()
+        }
+    };
+    json.chars().map(escape).collect()
 }
 
 /// Returns `bytes` as lower-case hexadecimal digits.

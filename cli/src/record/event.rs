@@ -157,13 +157,11 @@ pub fn explain(event: &Event, error: io::Error) -> anyhow::Error {
     anyhow!("cannot sample {}: {reason}", event.name)
 }
 
-/// Returns the most samples a second that the kernel allows.
+/// Returns the most samples a second that both the kernel and the module allow.
 pub fn max_frequency() -> u64 {
     let limit = fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate");
-    limit
-        .ok()
-        .and_then(|limit| limit.trim().parse().ok())
-        .unwrap_or(100_000)
+    let limit = limit.ok().and_then(|limit| limit.trim().parse().ok());
+    limit.unwrap_or(u64::MAX).min(abi::MAX_FREQUENCY)
 }
 
 fn describe(name: &str, tracepoint: fn(&str, &str) -> Result<u64>) -> Result<abi::Event> {

@@ -1,4 +1,7 @@
-//! `sframe record`.
+//! `sframe record`: its options, and the course of a recording, which `sframe probe` shares.
+//!
+//! Start at `record()`. Samples come from the module; mappings and names come from `sideband`
+//! and `existing`.
 
 mod control;
 mod event;
@@ -177,9 +180,11 @@ fn events(args: &Args) -> Result<Vec<Event>> {
     }
     let limit = event::max_frequency();
     if args.freq.is_some_and(|frequency| frequency > limit) {
-        say(format_args!(
-            "sampling at {limit} Hz; for more, raise kernel.perf_event_max_sample_rate"
-        ));
+        let advice = match limit {
+            abi::MAX_FREQUENCY => ", the most that the module takes",
+            _ => "; for more, raise kernel.perf_event_max_sample_rate",
+        };
+        say(format_args!("sampling at {limit} Hz{advice}"));
     }
     for (event, id) in events.iter_mut().zip(1..) {
         event.event.id = id;

@@ -6,8 +6,9 @@ use sframe_unwind_profile::recording::{Fault, Summary};
 
 use super::Settings;
 
-/// Incomplete stacks get advice from one in so many, and from so many samples.
+/// Incomplete stacks get advice only if they are at least one in so many of all stacks.
 const NOTABLE_RATIO: u64 = 50;
+/// There must also be at least so many of them.
 const NOTABLE_SAMPLES: u64 = 5;
 const MAX_FAULTS: usize = 3;
 
@@ -128,7 +129,9 @@ fn cure(fault: &Fault, settings: &Settings) -> &'static str {
         End::Depth => "no record can hold a deeper stack",
         End::Lost => "raise --buffer-size",
         End::NoSlot => "too many threads were blocked at once; record fewer",
-        End::NoTable => "its table could not be built; see `sframe status` for the memory limit",
+        End::NoTable => {
+            "its table could not be built in time; `sframe status` counts failed builds"
+        }
         End::NotResident | End::Busy => "the process's memory was swapped out or being changed",
         End::Unsupported => "the walker cannot follow this code; see `sframe check`",
         _ if !settings.walk.sources.contains(Sources::EH_FRAME) => "add eh_frame to --sources",

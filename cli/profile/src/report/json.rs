@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::frames::Frame;
 use super::samples::Samples;
-use crate::escape::{decode, is_active};
+use crate::escape::{decode, printable_json};
 use crate::recording::Value;
 use crate::symbols::Scope;
 
@@ -108,18 +108,6 @@ fn scope_members(scope: &Scope) -> String {
     members
 }
 
-/// Returns a JSON string, in which also those control characters are escaped that JSON allows.
 fn string(text: Option<&str>) -> String {
-    let json = serde_json::Value::from(text).to_string();
-    if !json.contains(is_active) {
-        return json;
-    }
-    let escape = |c| {
-        if is_active(c) {
-            format!("\\u{:04x}", u32::from(c))
-        } else {
-            c.into()
-        }
-    };
-    json.chars().map(escape).collect()
+    printable_json(&text.into())
 }

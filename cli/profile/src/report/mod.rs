@@ -1,4 +1,7 @@
 //! The `sframe report` command.
+//!
+//! `samples` filters the recording, `frames` names each address, `labels` makes the names that are
+//! shown, and `stacks` sums them up. Each format has a file of its own.
 
 mod args;
 mod firefox;
@@ -23,8 +26,8 @@ pub use self::args::Args;
 use self::args::Format;
 use self::output::Output;
 use self::samples::Samples;
-use crate::printable;
 use crate::recording::{EventInfo, Recording};
+use crate::{printable, say};
 
 /// Reports on a recording. A reader that goes away early is no error.
 pub fn run(args: Args) -> Result<()> {
@@ -40,10 +43,10 @@ pub fn run(args: Args) -> Result<()> {
     );
     let mut out = BufWriter::with_capacity(1 << 16, Output::new(args.output_file(), &args.input)?);
     if recording.trailer.is_none() {
-        eprintln!(
-            "sframe: {} is unfinished, so names come from the files on this machine",
+        say(format_args!(
+            "{} is unfinished, so names come from the files on this machine",
             args.input.display()
-        );
+        ));
     }
 
     let mut samples = Samples::new(&args, recording, events, at_terminal);
@@ -90,10 +93,10 @@ fn choose_events(args: &Args, events: &[EventInfo]) -> Result<Vec<usize>> {
         return Ok((0..events.len()).collect());
     }
     let index = events.iter().position(|event| event.off_cpu).unwrap_or(0);
-    eprintln!(
-        "sframe: showing {}; --event chooses from {}",
+    say(format_args!(
+        "showing {}; --event chooses from {}",
         names[index],
         names.join(", ")
-    );
+    ));
     Ok(vec![index])
 }

@@ -1,6 +1,6 @@
 //! The samples that a report is about: filtered, and with their frames looked up.
 
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -8,6 +8,7 @@ use anyhow::Result;
 use super::args::{matches_any, Args, Format};
 use super::frames::{FrameId, Frames};
 use crate::recording::{EventInfo, Losses, Recording, Sample, Visitor};
+use crate::say;
 use crate::symbols::{boot_id, Capture, Debuginfod, Objects, Search, Symbols};
 
 /// Work that is done sooner shows no progress.
@@ -90,14 +91,14 @@ impl<'a> Samples<'a> {
 
         warn_of(losses);
         if seen == 0 {
-            eprintln!(
-                "sframe: the recording has no samples; record for longer, or with a higher -F"
-            );
+            say("the recording has no samples; record for longer, or with a higher -F");
         } else if kept == 0 {
-            eprintln!("sframe: none of the {seen} samples passes the filters");
+            say(format_args!(
+                "none of the {seen} samples passes the filters"
+            ));
         }
         if kept > 0 && (self.args.inline || self.args.lines) && !self.frames.symbols.has_dwarf() {
-            eprintln!("sframe: no debug information was found; build with -g, or use --debug-dir or DEBUGINFOD_URLS");
+            say("no debug information was found; build with -g, or use --debug-dir or DEBUGINFOD_URLS");
         }
         Ok(objects)
     }
@@ -105,16 +106,17 @@ impl<'a> Samples<'a> {
 
 fn warn_of(losses: Losses) {
     if losses.samples > 0 {
-        eprintln!(
-            "sframe: the recorder lost {} samples, which this report lacks",
+        say(format_args!(
+            "the recorder lost {} samples, which this report lacks",
             losses.samples
-        );
+        ));
     }
     if losses.side_band > 0 {
-        eprintln!(
-            "sframe: the recorder lost {} records of tasks and mappings, so names and off-CPU times may be wrong",
+        say(format_args!(
+            "the recorder lost {} records of tasks and mappings, so names and off-CPU times may be \
+             wrong",
             losses.side_band
-        );
+        ));
     }
 }
 
@@ -161,7 +163,11 @@ impl<F: FnMut(&Sample, &[FrameId], &Frames) -> io::Result<()>> Visitor for Filte
             .as_mut()
             .filter(|progress| progress.due <= now)
         {
-            eprint!("\rsframe: reading the recording, {:.0}%", fraction * 100.0);
+            let percent = fraction * 100.0;
+            let _ = write!(
+                io::stderr(),
+                "\rsframe: reading the recording, {percent:.0}%"
+            );
             progress.due = now + PATIENCE / 5;
             progress.shown = true;
         }
@@ -177,7 +183,7 @@ struct Progress {
 impl Drop for Progress {
     fn drop(&mut self) {
         if self.shown {
-            eprint!("\r\x1b[K");
+            let _ = write!(io::stderr(), "\r\x1b[K");
         }
     }
 }

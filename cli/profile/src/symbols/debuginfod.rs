@@ -5,14 +5,14 @@
 use std::cell::Cell;
 use std::env;
 use std::fs::{self, File};
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{bail, ensure, Context, Result};
 
 use super::elf::Elf;
-use crate::printable;
+use crate::say;
 
 const DEFAULT_TIMEOUT: u64 = 90;
 
@@ -78,12 +78,7 @@ impl Debuginfod {
                     .find_map(|server| {
                         self.fetch(&server.url, id).unwrap_or_else(|error| {
                             server.broken.set(true);
-                            let error = format!("{error:#}");
-                            eprintln!(
-                                "sframe: going on without {}: {}",
-                                server.url,
-                                printable(&error)
-                            );
+                            say(format_args!("going on without {}: {error:#}", server.url));
                             None
                         })
                     })
@@ -96,7 +91,7 @@ impl Debuginfod {
         let download = tempfile::NamedTempFile::new_in(&self.cache).with_context(unwritable)?;
         let url = format!("{server}/buildid/{id}/debuginfo");
         if io::stderr().is_terminal() {
-            eprintln!("\r\x1b[Ksframe: fetching {url}");
+            let _ = writeln!(io::stderr(), "\r\x1b[Ksframe: fetching {url}");
         }
         if !self.get(&url, download.as_file())? {
             return Ok(None);

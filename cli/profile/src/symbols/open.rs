@@ -8,6 +8,8 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 use std::time::Duration;
 
+use crate::say;
+
 /// How long a FUSE or network server may take to open a file.
 const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -37,7 +39,9 @@ pub(super) fn regular(path: &Path) -> Result<Option<File>, Silent> {
     };
     opener.paths.send(path.into()).map_err(|_| Silent)?;
     let file = opener.files.recv_timeout(PATIENCE).map_err(|_| {
-        eprintln!("sframe: {path:?} does not open; going on without its names");
+        say(format_args!(
+            "{path:?} does not open; going on without its names"
+        ));
         Silent
     })?;
     OPENER.set(Some(opener));

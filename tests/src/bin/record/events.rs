@@ -7,7 +7,7 @@ use std::time::Instant;
 use anyhow::{ensure, Context, Result};
 use sframe_unwind_tests::{diag, run, Profile};
 
-use crate::support::{record, refused, service, weight, words, Recorder};
+use crate::support::{record, refused, service, sysctl, weight, words, Recorder};
 
 fn check_split(profile: &Profile) -> Result<()> {
     let (seventy, thirty) = (weight(profile, "seventy"), weight(profile, "thirty"));
@@ -132,6 +132,18 @@ pub fn event_tracepoint_counts_exactly() -> Result<()> {
     Ok(())
 }
 
+/// Each hit of this one counts the nanoseconds that its task has run.
+pub fn event_tracepoint_with_a_count_is_weighed() -> Result<()> {
+    let start = Instant::now();
+    let profile = record("-e sched:sched_stat_runtime -- SUBJECT spin 500")?.profile;
+    let seconds = weight(&profile, "spin") / 1e9;
+    ensure!(
+        (0.4..start.elapsed().as_secs_f64()).contains(&seconds),
+        "0.5 s of work gave {seconds}"
+    );
+    Ok(())
+}
+
 pub fn event_breakpoints_count_exactly() -> Result<()> {
     let addresses = run(&words("SUBJECT addresses"))?;
     let (function, variable) = addresses.trim().split_once(' ').context("no addresses")?;
@@ -184,5 +196,14 @@ pub fn event_stock_perf_names_kernel_and_user_frames() -> Result<()> {
     for name in ["record-subject", "sys_", " never_wakes\n", " service\n"] {
         ensure!(script.contains(name), "no {name:?} in {script}");
     }
+    Ok(())
+}
+
+pub fn event_rate_is_lowered_to_the_modules_limit() -> Result<()> {
+    let _adaptive = sysctl("perf_cpu_time_max_percent", "25")?;
+    let _rate = sysctl("perf_event_max_sample_rate", "200000")?;
+    record("-e alignment-faults -F max -- true")?;
+    let messages = record("-e alignment-faults -F 150000 -- true")?.messages;
+    ensure!(messages.contains("at 100000 Hz"), "{messages}");
     Ok(())
 }

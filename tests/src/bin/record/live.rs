@@ -6,7 +6,7 @@ use std::fs;
 
 use anyhow::{ensure, Context, Result};
 use serde::Deserialize;
-use sframe_unwind_tests::{module, run, sframe, Frame};
+use sframe_unwind_tests::{module, run, sframe, Background, Frame};
 
 use crate::support::{record, refused, service, words, Recorder, SUBJECT};
 
@@ -117,5 +117,14 @@ pub fn live_stack_options() -> Result<()> {
             "expected {source} in {thread:?}"
         );
     }
+    Ok(())
+}
+
+pub fn live_stack_escapes_names() -> Result<()> {
+    let script = r"printf 'a\377\302\233' >/proc/$$/comm; echo ready; read line";
+    let mut shell = Background::spawn(&["sh", "-c", script])?;
+    shell.read_line()?;
+    let json = sframe(&["stack", "--json", &shell.pid().to_string()])?;
+    ensure!(json.contains(r#""comm":"a\\xff\u009b""#), "{json}");
     Ok(())
 }

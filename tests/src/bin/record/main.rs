@@ -22,9 +22,11 @@ fn main() -> std::process::ExitCode {
         event_off_cpu_beside_another,
         event_default_suits_the_machine,
         event_tracepoint_counts_exactly,
+        event_tracepoint_with_a_count_is_weighed,
         event_breakpoints_count_exactly,
         event_modifiers_choose_the_mode,
         event_max_stack_cuts_and_extends,
+        event_rate_is_lowered_to_the_modules_limit,
         event_stock_perf_names_kernel_and_user_frames,
         target_300_short_processes,
         target_process_older_than_the_module,
@@ -57,5 +59,6 @@ fn main() -> std::process::ExitCode {
         live_status_of_a_process,
         live_stack_of_every_thread,
         live_stack_options,
+        live_stack_escapes_names,
     ])
 }
