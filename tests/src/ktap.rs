@@ -9,6 +9,8 @@ use std::{env, fmt, fs, panic};
 
 use anyhow::{anyhow, Context, Result};
 
+use crate::machine;
+
 /// The exit code of a program that ran no case.
 const KSELFTEST_SKIP: u8 = 4;
 
@@ -79,12 +81,12 @@ pub fn main(cases: &[Case]) -> ExitCode {
 
     panic::set_hook(Box::new(|info| diagnostic(&info.to_string())));
     println!("KTAP version 1\n1..{}", chosen.len());
-    let machine = crate::machine::prepare(program);
+    let readiness = machine::prepare(program);
     let (mut failed, mut skipped) = (0, 0);
     for (number, (name, case)) in (1..).zip(&chosen) {
         let start = Instant::now();
-        let result = match &machine {
-            Ok(()) => in_scratch_folder(name, *case),
+        let result = match &readiness {
+            Ok(()) => machine::keeping_sample_rate(|| in_scratch_folder(name, *case)),
             Err(lack) => skip(lack),
         };
         diag!("{name} took {:.1} s", start.elapsed().as_secs_f64());

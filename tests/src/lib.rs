@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 
-//! What the guest tests share. Each file in `bin/` is a program that prints KTAP:
+//! What the guest tests share. Each file or folder in `bin/` is a program that prints KTAP:
 //!
 //! ```no_run
 //! use anyhow::Result;
@@ -27,5 +27,6 @@ pub mod recorder;
 pub mod stock;
 
 pub use ktap::{full, skip};
+pub use machine::speed;
 pub use process::{run, sframe, wait_until, workload, Background};
 pub use profile::{record, report, Frame, Profile, Sample};

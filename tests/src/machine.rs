@@ -1,12 +1,29 @@
 // SPDX-License-Identifier: GPL-2.0-only
 
-//! What a real machine must have for the tests. A guest of the workbench has it all.
+//! How a real machine differs from an emulated guest: what it may lack, and how fast it is.
 
-use std::env;
+use std::hint::black_box;
+use std::time::Instant;
+use std::{env, fs};
 
 use crate::module;
 
 const TOOLS: [&str; 5] = ["sframe", "perf", "python3", "sqlite3", "zstd"];
+
+/// Returns the factor by which a fixed amount of work must grow to last as long as under emulation.
+pub fn speed() -> usize {
+    /// What an emulator takes for the sort, at the least.
+    const EMULATED_MICROSECONDS: u128 = 10_000;
+    let sort = |_| {
+        let mix = |number: u64| (number * number).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let mut numbers: Vec<_> = (0..50_000).map(mix).collect();
+        let start = Instant::now();
+        black_box(&mut numbers).sort_unstable();
+        start.elapsed().as_micros().max(1)
+    };
+    let quickest = (0..3).map(sort).min().unwrap_or(1);
+    (EMULATED_MICROSECONDS / quickest).clamp(1, 32) as usize
+}
 
 /// Readies the machine for the test program of this name, or says what it lacks.
 pub fn prepare(program: &str) -> Result<(), String> {
@@ -31,4 +48,17 @@ pub fn prepare(program: &str) -> Result<(), String> {
         return Err(format!("not installed: {}", missing.join(", ")));
     }
     module::load().map_err(|_| "modprobe sframe_unwind fails".into())
+}
+
+/// Runs a case, and then puts back the limit on the sample rate. The kernel lowers that for good
+/// when a PMU's interrupts are slow, and later cases would get too few samples.
+pub fn keeping_sample_rate<T>(case: impl FnOnce() -> T) -> T {
+    const LIMIT: &str = "/proc/sys/kernel/perf_event_max_sample_rate";
+    let before = fs::read(LIMIT);
+    let result = case();
+    if let Ok(before) = before {
+        // It is read-only where the kernel does not adapt it.
+        let _ = fs::write(LIMIT, before);
+    }
+    result
 }

@@ -9,7 +9,7 @@ use anyhow::{ensure, Context, Result};
 use object::Object;
 
 use crate::profile::parse_hex;
-use crate::{diag, full, module, run, workload};
+use crate::{diag, full, module, run, speed, workload};
 
 /// How far from an ELF entry point its code goes on, in programs and in the dynamic linker.
 const ENTRY_CODE: u64 = 0x60;
@@ -66,15 +66,17 @@ impl Entries {
 /// Returns each program's name, and a command that runs it in one thread for a few seconds.
 pub fn programs() -> [(&'static str, Vec<String>); 4] {
     let scale = if full() { 10 } else { 1 };
+    let work = scale * speed();
     let lua = workload("lua");
     let query = format!(
-        "with recursive n(i) as (select 1 union all select i + 1 from n where i < {scale} * 40000)
+        "with recursive n(i) as (select 1 union all select i + 1 from n where i < {work} * 40000)
          select count(distinct printf('%x-%.3f', i * 7919 % 10007, sqrt(i))) from n"
     );
     let script = format!(
         "import time
 def fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)
-while time.process_time() < {scale} * 2: sorted(map(str, range(fib(15))), key=lambda s: s[::-1])"
+deadline = time.process_time() + {scale} * 2
+while time.process_time() < deadline: sorted(map(str, range(fib(15))), key=lambda s: s[::-1])"
     );
     let mut zstd = vec![
         "zstd",
@@ -85,7 +87,7 @@ while time.process_time() < {scale} * 2: sorted(map(str, range(fib(15))), key=la
         "-o",
         "out.zst",
     ];
-    zstd.extend(vec![lua.as_str(); scale]);
+    zstd.extend(vec![lua.as_str(); work]);
     let owned = |words: &[&str]| words.iter().map(|&word| word.to_owned()).collect();
     [
         ("sqlite3", owned(&["sqlite3", ":memory:", &query])),

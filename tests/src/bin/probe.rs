@@ -2,7 +2,8 @@
 
 //! `sframe probe`: each hit, its stack, and values that are true or said to be missing.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::{ensure, Context, Result};
@@ -11,7 +12,7 @@ use object::{Object, ObjectSymbol};
 use serde_json::{json, Value};
 use sframe_unwind_tests::process::output;
 use sframe_unwind_tests::{
-    cases, diag, full, ktap, record, report, run, wait_until, workload, Background, Profile,
+    cases, diag, full, ktap, record, report, run, speed, wait_until, workload, Background, Profile,
 };
 
 const BUILDS: [&str; 4] = ["gcc-O0", "gcc-O2", "clang-O0", "clang-O2"];
@@ -287,13 +288,19 @@ fn running_process_but_not_its_twin() -> Result<()> {
 }
 
 /// Return probes that tracefs has set, as another tool would.
-struct ReturnProbes;
+struct ReturnProbes(&'static [&'static str]);
+
+/// Opening the file to overwrite it would remove the machine's other probes.
+fn tell_tracefs(lines: &str) -> Result<()> {
+    let mut file = File::options().append(true).open("tracing/uprobe_events")?;
+    Ok(file.write_all(lines.as_bytes())?)
+}
 
 impl ReturnProbes {
-    fn set(build: &str, functions: &[&str]) -> Result<ReturnProbes> {
+    fn set(build: &str, functions: &'static [&str]) -> Result<ReturnProbes> {
         fs::create_dir("tracing")?;
         run(&["mount", "-t", "tracefs", "none", "tracing"])?;
-        let probes = ReturnProbes;
+        let probes = ReturnProbes(functions);
         let mut lines = String::new();
         for function in functions {
             // In these programs, a function's address is its offset in the file.
@@ -303,15 +310,19 @@ impl ReturnProbes {
                 symbol(build, function)?.0
             );
         }
-        fs::write("tracing/uprobe_events", lines)?;
+        tell_tracefs(&lines)?;
         fs::write("tracing/events/sframe/enable", "1")?;
         Ok(probes)
     }
 
     fn check_fired(&self) -> Result<()> {
         let counts = fs::read_to_string("tracing/uprobe_profile")?;
+        let fired = |function: &&str| {
+            let mut lines = counts.lines();
+            lines.any(|line| line.contains(&format!(" {function} ")) && !line.ends_with(" 0"))
+        };
         ensure!(
-            !counts.is_empty() && !counts.contains(" 0\n"),
+            self.0.iter().all(fired),
             "a return probe never fired: {counts}"
         );
         Ok(())
@@ -321,7 +332,9 @@ impl ReturnProbes {
 impl Drop for ReturnProbes {
     fn drop(&mut self) {
         let _ = fs::write("tracing/events/sframe/enable", "0");
-        let _ = fs::write("tracing/uprobe_events", "");
+        for function in self.0 {
+            let _ = tell_tracefs(&format!("-:sframe/{function}\n"));
+        }
         let _ = run(&["umount", "tracing"]);
     }
 }
@@ -341,8 +354,8 @@ fn return_addresses_are_restored_under_uretprobes() -> Result<()> {
 
 fn samples_amid_probes_have_no_wrong_frame() -> Result<()> {
     let probes = ReturnProbes::set("gcc-O2", &CHAIN[..3])?;
-    let rounds = if full() { "50000" } else { "3000" };
-    let profile = record(&["-F", "1999"], &[&program("gcc-O2"), "returns", rounds])?;
+    let rounds = (speed() * if full() { 50_000 } else { 3000 }).to_string();
+    let profile = record(&["-F", "1999"], &[&program("gcc-O2"), "returns", &rounds])?;
     probes.check_fired()?;
     // Nearly all of the time goes into the probes, so their samples lie between the loop's.
     let times: Vec<_> = profile

@@ -8,7 +8,9 @@ use anyhow::{bail, ensure, Context, Result};
 use sframe_unwind::sframe::Section;
 use sframe_unwind_tests::elf::Elf;
 use sframe_unwind_tests::process::output;
-use sframe_unwind_tests::{cases, diag, full, ktap, module, record, skip, workload, Profile};
+use sframe_unwind_tests::{
+    cases, diag, full, ktap, module, record, skip, workload, Profile, Sample,
+};
 
 const RATE: [&str; 2] = ["-F", "999"];
 /// With fewer, 99.9% would be the same as all.
@@ -30,14 +32,13 @@ fn main() -> ExitCode {
     ])
 }
 
-/// Joins the samples of `run` until there are many. A busy host yields fewer in the same time, so
+fn gather_many(run: impl Fn(u64) -> Result<Profile>) -> Result<Profile> {
+    gather(if full() { 10 } else { 1 } * MANY_SAMPLES, run)
+}
+
+/// Joins the samples of `run` until there are enough. A busy host yields fewer in the same time, so
 /// `run` is given an amount of work, which doubles. Each run begins with a module that has no table.
-fn gather(run: impl Fn(u64) -> Result<Profile>) -> Result<Profile> {
-    let wanted = if full() {
-        10 * MANY_SAMPLES
-    } else {
-        MANY_SAMPLES
-    };
+fn gather(wanted: usize, run: impl Fn(u64) -> Result<Profile>) -> Result<Profile> {
     let mut samples = Vec::new();
     for doublings in 0..8 {
         module::reload()?;
@@ -57,13 +58,14 @@ fn lua_reaches_main_by_sframe_alone() -> Result<()> {
     let section = Section::parse(&elf.bytes[place.offset..], place.address)?;
     let functions = section.functions().collect::<Result<Vec<_>, _>>()?;
 
-    let profile = gather(|work| {
+    let profile = gather_many(|work| {
         let flags = ["-F", "999", "--sources", "sframe"];
         let profile = record(&flags, &[&lua, &script, &(2 * work).to_string()])?;
         // The load bias is a whole number of pages, and `main` is smaller than one.
         let mut frames = profile.samples.iter().flat_map(|sample| &sample.user);
         let in_main = frames.find(|frame| frame.name() == "main");
-        let bias = (in_main.context("no sample reaches main")?.ip - main.start) & !0xfff;
+        let lack = || format!("no sample reaches main: {:?}", profile.ends());
+        let bias = (in_main.with_context(lack)?.ip - main.start) & !0xfff;
         profile.select("in a function with an FDE", 1, |sample| {
             let address = sample.user.first().map_or(0, |f| f.ip.wrapping_sub(bias));
             functions
@@ -79,14 +81,13 @@ fn fixture(name: &str, version: u8, flags: u8) -> Result<()> {
     let path = workload(&format!("regress/{name}-spin"));
     let elf = Elf::read(&path)?;
     ensure!(elf.bytes[elf.section(".sframe")?.offset + 2..].starts_with(&[version, flags]));
-    let profile = record(&["-F", "999", "--sources", "sframe"], &[&path])?;
-    profile
-        .within("spin", 20)?
-        .all("is complete, by SFrame", |sample| {
-            sample.is_complete()
-                && sample.names() == ["spin", "middle", "outer", "main", "_start"]
-                && sample.user[..4].iter().all(|frame| frame.is_from("sframe"))
-        })
+    // It ends after half a second of CPU time, of which a debug kernel's exec can take most.
+    let run = |_| record(&["-F", "999", "--sources", "sframe"], &[&path])?.within("spin", 0);
+    gather(20, run)?.all("is complete, by SFrame", |sample| {
+        sample.is_complete()
+            && sample.names() == ["spin", "middle", "outer", "main", "_start"]
+            && sample.user[..4].iter().all(|frame| frame.is_from("sframe"))
+    })
 }
 
 fn sframe_v1() -> Result<()> {
@@ -191,10 +192,16 @@ fn task_of_32_bits_gets_no_garbage() -> Result<()> {
 
 /// Profiles a program from its first instruction on. `command` is given the amount of work.
 fn debian(command: impl Fn(u64) -> Vec<String>) -> Result<()> {
-    let profile = gather(|work| {
+    // A sample amid the end of a deferred walk cannot wait for another thread's mmap. Only on a
+    // debug kernel does that end last long enough to take a share of the samples.
+    let is_excused = |sample: &Sample| {
+        sample.end == "busy" && sample.has_kernel("task_work_run") && module::is_debug_kernel()
+    };
+    let counts = |sample: &Sample| sample.end != "no_user_stack" && !is_excused(sample);
+    let profile = gather_many(|work| {
         let command = command(work);
         let words: Vec<_> = command.iter().map(String::as_str).collect();
-        record(&RATE, &words)?.select("with a user stack", 1, |s| s.end != "no_user_stack")
+        record(&RATE, &words)?.select("with a user stack", 1, counts)
     })?;
     diag!("{:?}", profile.ends());
     profile.nearly_all("are complete", |sample| sample.is_complete())

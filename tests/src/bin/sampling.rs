@@ -171,11 +171,19 @@ fn expect_balance(profile: &Profile) -> Result<()> {
 }
 
 fn samples_in_exec_and_exit_are_accounted_for() -> Result<()> {
-    module::reload()?;
-    let children = if full() { "400" } else { "40" };
-    let profile = record(&["-F", "1999"], &[&scenes(), "churn", children])?;
-    expect_balance(&profile)?;
-    profile.select("in exit", 3, |sample| sample.has_kernel("do_exit"))?;
+    // A task's events end early in its exit, so a lean kernel needs more children to be hit there.
+    let mut children = if full() { 400 } else { 40 };
+    let profile = loop {
+        module::reload()?;
+        let count = children.to_string();
+        let profile = record(&["-F", "1999"], &[&scenes(), "churn", &count])?;
+        expect_balance(&profile)?;
+        match profile.select("in exit", 3, |sample| sample.has_kernel("do_exit")) {
+            Ok(_) => break profile,
+            Err(_) if children < 400 => children *= 4,
+            Err(error) => return Err(error),
+        }
+    };
     profile.all("has a stack, or says that there is none", |sample| {
         sample.user.is_empty() == (sample.end == "no_user_stack")
     })?;

@@ -30,7 +30,10 @@ local function tree(depth)
   return depth == 0 and {} or { tree(depth - 1), tree(depth - 1) }
 end
 
-while os.clock() < seconds do
+-- On a debug kernel, starting the program can take seconds of its own.
+local deadline = os.clock() + seconds
+
+while os.clock() < deadline do
   sort_numbers()
   capitalize_words()
   compile()

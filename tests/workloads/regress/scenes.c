@@ -109,15 +109,16 @@ FUNCTION void descend(long depth)
 	NO_TAIL_CALL();
 }
 
+static long call_bytes;
+
 FUNCTION void *make_long_calls(void *cpu)
 {
-	enum { SIZE = 8 << 20 };
 	cpu_set_t cpus = {};
 	CPU_SET((long)cpu, &cpus);
 	CHECK(sched_setaffinity(0, sizeof(cpus), &cpus) == 0);
-	char *buffer = malloc(SIZE);
+	char *buffer = malloc(call_bytes);
 	for (int call = 0; call < 2; call++)
-		CHECK(system_call(SYS_getrandom, (long)buffer, SIZE, 0) == SIZE);
+		CHECK(system_call(SYS_getrandom, (long)buffer, call_bytes, 0) == call_bytes);
 	return NULL;
 }
 
@@ -208,7 +209,8 @@ int main(int argc, char **argv)
 		megabyte_frame();
 	} else if (SCENE("deep", 1)) {
 		descend(atol(argv[2]));
-	} else if (SCENE("long-calls", 0)) {
+	} else if (SCENE("long-calls", 1)) {
+		call_bytes = atol(argv[2]) << 20;
 		pthread_t other = start(make_long_calls, 1);
 		make_long_calls(0);
 		pthread_join(other, NULL);

@@ -97,7 +97,7 @@ fn tally(name: &'static str) -> Result<Tally> {
                 Start::DynamicLinker => Start::DynamicLinkerBriefly,
                 other => other,
             };
-            // Binding is most of the work of the others, and the same as in C.
+            // Only the C programs bind lazily. In the others it would be most of the steps.
             tracer::trace(&[&path, program.short], start, name.starts_with("c_"))?
         };
         done.insert(name, tally);

@@ -9,7 +9,7 @@ use anyhow::{ensure, Context, Result};
 use nix::sys::signal::Signal;
 use sframe_unwind_tests::process::wait_until_blocked;
 use sframe_unwind_tests::recorder::Recorder;
-use sframe_unwind_tests::{module, run, Background, Sample};
+use sframe_unwind_tests::{module, run, speed, Background, Sample};
 
 use crate::{expect_chain, program, record_with, MIN_SAMPLES};
 
@@ -17,7 +17,8 @@ use crate::{expect_chain, program, record_with, MIN_SAMPLES};
 pub fn r6_long_system_call_has_one_cookie_and_one_walk() -> Result<()> {
     // Both CPUs' counters start afresh, so that only the CPU's bits can keep their cookies apart.
     module::reload()?;
-    let profile = record_with("sframe", &[&program("scenes"), "long-calls"])?;
+    let megabytes = (8 * speed().min(8)).to_string();
+    let profile = record_with("sframe", &[&program("scenes"), "long-calls", &megabytes])?;
 
     let mut entries = BTreeMap::<u64, Vec<&Sample>>::new();
     for sample in &profile.samples {

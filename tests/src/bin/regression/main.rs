@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 
 //! Mistakes that other SFrame and perf unwinders have made, in nine numbered groups.
+//! The names of the cases of group N begin with `rN_`.
 
 mod cookies;
 mod damage;

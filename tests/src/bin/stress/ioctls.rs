@@ -219,7 +219,7 @@ pub fn random_ioctls() -> Result<()> {
     accounted(&before).map(drop)
 }
 
-/// Only the version and the user's own code are open to them, and neither tells an address.
+/// An ordinary user may only ask for the version and register code. Neither tells an address.
 pub fn ordinary_user_learns_nothing() -> Result<()> {
     let roots = Device::open()?;
     start(&roots)?;

@@ -18,7 +18,7 @@ use crate::watch::{fresh_library, memory, status, watched, Storm};
 
 const GIGABYTE: u64 = 1 << 30;
 
-/// Runs `storm` programs under a cap on time, and returns how much memory went missing.
+/// Runs a script that exits with 9, as `storm` does, and returns how much free memory fell.
 fn memory_taken_by(command: &str) -> Result<u64> {
     let before = memory("/proc/meminfo", "MemFree")?;
     ensure!(

@@ -121,8 +121,8 @@ pub fn map_as_code(file: &File) -> io::Result<()> {
     Ok(())
 }
 
-/// Runs `action` with a frame of a library on the stack that the module has no table for, unless
-/// it is one for all sources.
+/// Runs `action` below a frame of a new library. Mapping that builds at most its table for all
+/// sources, so a walk with fewer sources must build another.
 fn through_fresh_library(mut action: &mut dyn FnMut()) -> Result<()> {
     type Callback = unsafe extern "C" fn(*mut c_void) -> c_long;
     unsafe extern "C" fn call(action: *mut c_void) -> c_long {

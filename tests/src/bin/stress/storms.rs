@@ -8,7 +8,7 @@ use std::{fs, thread};
 use anyhow::{ensure, Result};
 use nix::sys::signal::Signal;
 use sframe_unwind_tests::recorder::Recorder;
-use sframe_unwind_tests::{full, run, wait_until, workload};
+use sframe_unwind_tests::{full, run, skip, wait_until, workload};
 
 use crate::watch::{accounted, seconds, status, storm_stacks_are_right, storms, watched, Storm};
 
@@ -67,11 +67,14 @@ pub fn recorder_stopped_and_killed() -> Result<()> {
 
 pub fn cpu_hotplug() -> Result<()> {
     let switch = |cpu, state| fs::write(format!("/sys/devices/system/cpu/cpu{cpu}/online"), state);
+    if switch(3, "1").is_err() {
+        return skip("this machine has no fourth CPU that can be taken offline");
+    }
     // One CPU is offline when the recording begins, and another when it ends.
     switch(3, "0")?;
     let profile = watched("", |_| {
         let storm = Storm::start("threads")?;
-        for _ in 0..if full() { 20 } else { 1 } {
+        for _ in 0..if full() { 20 } else { 4 } {
             for (cpu, state) in [(3, "1"), (2, "0"), (2, "1"), (3, "0")] {
                 switch(cpu, state)?;
                 thread::sleep(Duration::from_millis(500));
