@@ -121,12 +121,33 @@ static void load_libraries(int count)
 	}
 }
 
-/* Each child waits for a byte on its own pipe, and answers on one for all. Returns the time. */
+enum order { REHEARSE, WORK, QUIT };
+
+static NO_INLINE void serve(int orders, int answers, long (*top)(void))
+{
+	const long share = turns;
+	char order;
+
+	while (read(orders, &order, 1) == 1 && order != QUIT) {
+		turns = order == WORK ? share : 0;
+		top();
+		if (write(answers, &order, 1) != 1)
+			_exit(1);
+	}
+	_exit(0);
+}
+
+static void ask(int orders, int answers, char order)
+{
+	if (write(orders, &order, 1) != 1 || (order != QUIT && read(answers, &order, 1) != 1))
+		err(1, "a child is gone");
+}
+
+/* Each child waits for an order on its own pipe, and answers on one for all. Returns the time. */
 static NO_INLINE long pass_round(int count, long (*top)(void))
 {
 	const struct rlimit files = { 4096, 4096 };
 	int answers[2], (*orders)[2] = calloc(count, sizeof(*orders));
-	char byte = 0;
 	long time;
 
 	if (!orders || setrlimit(RLIMIT_NOFILE, &files) || pipe(answers))
@@ -136,22 +157,22 @@ static NO_INLINE long pass_round(int count, long (*top)(void))
 
 		if (child < 0)
 			err(1, "cannot fork");
-		while (child == 0) {
-			if (read(orders[i][0], &byte, 1) != 1 || byte)
-				_exit(0);
-			top();
-			if (write(answers[1], &byte, 1) != 1)
-				_exit(1);
-		}
+		if (child == 0)
+			serve(orders[i][0], answers[1], top);
+		/*
+		 * How many page faults a child takes at first depends on the random layout of the
+		 * run. A thousand children would make that outweigh the cost of the samples.
+		 */
+		ask(orders[i][1], answers[0], REHEARSE);
 	}
 	time = begin();
 	for (int i = 0; i < HANDOVERS; i++)
-		if (write(orders[i % count][1], "", 1) != 1 || read(answers[0], &byte, 1) != 1)
-			err(1, "a child is gone");
+		ask(orders[i % count][1], answers[0], WORK);
 	time = now() - time;
-	for (int i = 0; i < count; i++)
-		if (write(orders[i][1], "x", 1) != 1 || wait(NULL) < 0)
-			err(1, "a child is gone");
+	for (int i = 0; i < count; i++) {
+		ask(orders[i][1], answers[0], QUIT);
+		wait(NULL);
+	}
 	return time;
 }
 

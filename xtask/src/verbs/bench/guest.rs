@@ -27,7 +27,8 @@ pub struct Cost {
     pub recorder: Recorder,
     pub workload: Workload,
     pub cpus: u32,
-    /// These three are for one sample.
+    /// For one sample: the instructions that the workload's loop takes longer, those of workload
+    /// and recorder together, and the bytes in the file.
     pub in_loop: f64,
     pub in_all: f64,
     pub bytes: f64,

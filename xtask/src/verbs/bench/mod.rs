@@ -138,10 +138,16 @@ impl Results {
                     format!("{ours:.0} / {peer:.0} = {:.2}", ours / peer)
                 )
             };
+            let in_all = match ours.workload {
+                // What it costs to start and end them varies by more than all samples cost.
+                Workload::Deep {
+                    scene: "processes", ..
+                } => format!("{:>23}", "-"),
+                _ => column(|cost| cost.in_all),
+            };
             println!(
-                "{name:<28}{recorders:<19}{}{}{}",
+                "{name:<28}{recorders:<19}{}{in_all}{}",
                 column(|cost| cost.in_loop),
-                column(|cost| cost.in_all),
                 column(|cost| cost.bytes)
             );
             if let Some((ours, peer)) = ours.end_to_end.zip(peer.end_to_end) {
