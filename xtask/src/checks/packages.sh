@@ -10,7 +10,7 @@ export DEBIAN_FRONTEND=noninteractive LC_ALL=C
 
 # Lists all files but the package manager's, and the signing key that DKMS makes for all modules.
 list_files() {
-	find / -xdev | grep -Ev '^/(opt|run|tmp|var/(cache|log|lib/(apt|dpkg|dkms/mok)))' | sort
+	find / -xdev | grep -Ev '^/(lost.found|opt|run|tmp|var/(cache|log|lib/(apt|dpkg|dkms/mok)))' | sort
 }
 
 build() {
@@ -18,14 +18,16 @@ build() {
 	echo "deb $mirror-backports main" >/etc/apt/sources.list.d/backports.list
 	backports=${mirror#* }-backports
 	apt-get update
-	apt-get install --yes -t "$backports" "linux-image-$1" "linux-headers-$1" linux-perf
+	apt-get install --yes -t "$backports" "linux-image-$1" "linux-headers-$1" linux-perf \
+		libdw-dev libelf-dev
 	apt-get install --yes python3 sqlite3 zstd
 	apt-get satisfy --yes "$(dpkg-deb --field sframe-unwind-dkms_*.deb Depends | xargs)"
 	list_files >before
 	dpkg --install sframe-unwind-dkms_*.deb || {
-		cat /var/lib/dkms/sframe-unwind/*/build/make.log
+		find /var/lib/dkms/sframe-unwind -name '*.log' -exec tail -n 50 {} +
 		exit 1
 	}
+	modinfo -k "$1" --field signer sframe_unwind | grep DKMS
 }
 
 use() {
@@ -35,14 +37,19 @@ use() {
 	modprobe sframe_unwind
 	sframe doctor
 
-	sframe record -F 499 -- python3 -c 'sum(i * i for i in range(2 * 10**6))'
+	sframe record -F 499 -- python3 -c '
+import time
+deadline = time.process_time() + 4
+while time.process_time() < deadline: sum(i * i for i in range(10**4))'
 	sframe report --format json | python3 -c '
 import json, sys
-samples = [json.loads(line) for line in sys.stdin]
-names = [[frame["symbol"] for frame in sample["user"]] for sample in samples]
-inside = [s["end"] for s, n in zip(samples, names) if "_PyEval_EvalFrameDefault" in n]
-print(len(samples), "samples,", len(inside), "in the interpreter:", set(inside))
-assert len(inside) > max(100, 0.8 * len(samples)) and set(inside) == {"complete"}'
+samples = [s for s in map(json.loads, sys.stdin) if s["end"] != "no_user_stack"]
+calls = lambda sample, name: any(frame["symbol"] == name for frame in sample["user"])
+whole = [s for s in samples if s["end"] == "complete"]
+inside = [s for s in samples if calls(s, "_PyEval_EvalFrameDefault")]
+print(len(samples), "samples,", len(whole), "complete,", len(inside), "in the interpreter")
+assert len(whole) > 0.99 * len(samples) and all(s["end"] == "complete" for s in inside)
+assert sum(calls(s, "Py_BytesMain") for s in inside) > 100'
 
 	mkdir selftests
 	tar -xf sframe-unwind-selftests-*.tar.gz -C selftests --strip-components=1
