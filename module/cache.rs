@@ -102,7 +102,7 @@ impl Cache {
         Arc::pin_init(cache, GFP_KERNEL)
     }
 
-    /// Context: any.
+    /// Finds a file's entry, without taking a reference. Context: any.
     #[inline]
     pub(crate) fn peek<'a>(
         &'a self,
@@ -123,7 +123,9 @@ impl Cache {
     }
 
     /// Returns the image's object in a form that a walk may keep while it waits. Eviction cannot
-    /// free it meanwhile, so a large one comes with a pass. Context: task, may sleep.
+    /// free it meanwhile, so a large one takes a pass of [`gate::HOLDERS`].
+    ///
+    /// Context: task, may sleep.
     #[inline(never)]
     pub(crate) fn hold(
         &self,
@@ -172,7 +174,8 @@ impl Cache {
         result.inspect_err(|_| count(&mut self.writer.lock().failed_builds, 1))
     }
 
-    /// Out of line, so that its large frame is not below the file's reads. Context: task, may sleep.
+    /// Adds the file's entry, unless another task was first. Out of line, so that its large frame
+    /// is not below the file's reads. Context: task, may sleep.
     #[inline(never)]
     fn enter(
         &self,
@@ -230,8 +233,9 @@ impl Cache {
         Some((slot, churn))
     }
 
-    /// Returns the image's object with a table for `sources`: one that has a link-time address, or
-    /// the whole. Only a task that has its turn to build waits with an object in hand.
+    /// Returns the image's object with a table for `sources`: one that covers the link-time
+    /// `address`, or with `None` the whole file's. The object is dropped while waiting for a turn
+    /// to build, so that waiters keep no tables from being freed.
     ///
     /// Context: task, may sleep.
     pub(crate) fn build(

@@ -3,8 +3,8 @@
 //! Stacks for stock perf and BPF, in place of the kernel's frame-pointer walks.
 //!
 //! Their callers take addresses only, with no end reason and no second chance. So a walk that
-//! misses something goes on by frame pointers, as the kernel's would have, and has the task make up
-//! for the miss before the next.
+//! misses a table or a page goes on by frame pointers, as the kernel's would have, and queues task
+//! work to fetch what it missed before the next walk.
 
 use crate::{
     sframe::{

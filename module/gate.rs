@@ -33,6 +33,7 @@ const MAX_PLACES: usize = 8;
 /// Stands for no user.
 const NOBODY: u32 = u32::MAX;
 
+/// A counting semaphore with a limit for each user. Waiters poll, a tick at a time.
 pub(crate) struct Gate {
     all_places: [Place; MAX_PLACES],
     places: usize,
@@ -46,7 +47,7 @@ struct Place {
     since: Atomic<u64>,
 }
 
-/// A place behind a gate.
+/// A place behind a gate, held until it is dropped. Elsewhere, to hold one is to have a *turn*.
 pub(crate) struct Pass<'a>(&'a Place);
 
 impl Gate {

@@ -52,7 +52,7 @@ fn lasting<T>(result: Result<T, Error>) -> Result<Option<T>, Interrupted> {
 
 /// Takes the outcome of a build. Out of line, so that no copy of it is below the build's frames.
 ///
-/// Context: task.
+/// Context: task, may sleep.
 #[inline(never)]
 fn keep(
     tables: &Tables,
@@ -99,7 +99,7 @@ pub(crate) struct Object {
     pub(crate) layout: Option<Layout>,
     /// One for each choice of `.sframe` and `.eh_frame`.
     tables: [Tables; 4],
-    /// Counted apart, so that those who wait at it keep no table from being freed.
+    /// Lets one task build at a time. It has its own `Arc`, so that waiters need not hold this one.
     pub(crate) building: Arc<Gate>,
     /// It was used since the cache last looked for something to drop.
     used: Atomic<u32>,
@@ -156,8 +156,8 @@ impl Object {
         }
     }
 
-    /// Tells whether a table for `sources` was built or refused: one that has a link-time address,
-    /// or the whole. Context: any.
+    /// Tells whether a table for `sources` was built or refused: one that covers the link-time
+    /// `address`, or with `None` the whole file's. Context: any.
     pub(crate) fn is_ready(&self, sources: Sources, address: Option<u64>) -> bool {
         let tables = self.tables(sources);
         self.layout.is_none()
@@ -172,7 +172,9 @@ impl Object {
         self.tables(sources).pieces.is_some()
     }
 
-    /// Returns the link-time address of one in a mapping, if the file has code there. Context: any.
+    /// Turns an address in a mapping into a link-time one, if the file has code there.
+    ///
+    /// Context: any.
     pub(crate) fn link_address(&self, mapping: &Mapping, address: u64) -> Option<u64> {
         Some(address.wrapping_sub(load_bias(self.layout.as_ref()?, mapping)?))
     }
@@ -199,8 +201,8 @@ impl Object {
         Some(stretch)
     }
 
-    /// Returns the piece that has a link-time address, if there are pieces, and the slot for that or
-    /// for the whole. Context: task, may sleep.
+    /// Returns the piece that covers the link-time `address`, if there are pieces, and the slot for
+    /// that or for the whole. Context: task, may sleep.
     #[inline(never)]
     fn slot(&self, sources: Sources, address: Option<u64>) -> Option<(Option<usize>, &Slot)> {
         let tables = self.tables(sources);
@@ -211,8 +213,8 @@ impl Object {
         Some((Some(piece), tables.piece(piece)?))
     }
 
-    /// Makes sure of a table for `sources`: one that has a link-time address, or the whole. The caller
-    /// has the image's turn.
+    /// Builds a table for `sources`, unless it exists: one that covers the link-time `address`, or
+    /// with `None` the whole file's. The caller has the image's turn.
     ///
     /// Context: task, may sleep.
     pub(crate) fn build(

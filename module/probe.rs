@@ -3,7 +3,8 @@
 //! A sample, with values from the task's registers and memory, at each hit of a uprobe.
 //!
 //! Context of all: task, may sleep. So the walk needs no cookie, and the first hit's is complete.
-//! But removing the probe waits for every hit, so a hit waits for nothing that its process controls.
+//! But removing the probe waits for every hit, so a hit waits for no FUSE or userfaultfd server.
+//! It can wait for its process's mmap lock.
 
 use crate::{
     memory::zeros,

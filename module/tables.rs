@@ -21,7 +21,7 @@ use kernel::{
     },
 };
 
-/// `None` inside is a refusal.
+/// The place of one table. `None` inside is a refusal: the file or piece is over a limit.
 pub(crate) type Slot = SetOnce<Option<Table<Kvmalloc>>>;
 
 /// What a build added.
@@ -101,7 +101,9 @@ impl Tables {
         self.slots.as_ref()?.get(piece)
     }
 
-    /// Puts a table or a refusal into one of its slots, unless that is taken. Context: task.
+    /// Puts a table or a refusal into one of its slots. If that is taken, it frees the table.
+    ///
+    /// Context: task, may sleep.
     #[inline]
     pub(crate) fn keep(&self, slot: &Slot, table: Option<Table<Kvmalloc>>) -> Built {
         let stats = table.as_ref().map(Table::stats);

@@ -24,7 +24,7 @@ use crate::{
 };
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc, task::Task};
 
-/// Waits for leave to wait for an mmap lock.
+/// Takes the pass that a walk must hold while it waits for an mmap lock.
 fn turn_to_lock() -> Result<Pass<'static>> {
     gate::LOCKERS.enter(PATIENCE)
 }

@@ -53,7 +53,8 @@ impl Warmer {
         }
     }
 
-    /// Context: task.
+    /// Queues a new mapping's file, if stacks are in demand. It is called from the drop-in's ftrace
+    /// hook, with the mmap lock held. Context: task.
     pub(crate) fn after_mmap(&self, mapping: &Mapping) {
         let registrar = self.0.worker();
         if registrar.shared.ledger.is_in_demand()
@@ -64,7 +65,7 @@ impl Warmer {
         }
     }
 
-    /// Context: any.
+    /// Queues the fetching of the table or page that a walk missed at `address`. Context: any.
     pub(crate) fn after_miss(&self, address: u64) {
         let origin = abi::Object::WALK.into();
         let (tried, mark) = self.0.worker().tried(address);

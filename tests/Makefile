@@ -2,7 +2,7 @@
 #
 # Builds the programs that the guest tests profile, in the toolchain root:
 #
-#	make -C tests ARCH=x86_64|aarch64 O=DIR LUA_SRC=DIR [lua]
+#	make -C tests ARCH=x86_64|aarch64 O=DIR LUA_SRC=DIR [all|lua|bench]
 #
 # What lands in $(OUT) appears in the guest at /tests/workloads. Each workloads/*/build.mk adds
 # its files to TARGETS, and keeps intermediate files in $(OBJ).

@@ -30,7 +30,7 @@ pub fn request<T: FromBytes + IntoBytes>(
     assert_eq!((request >> 16 & 0x3fff) as usize, size_of::<T>());
     assert_ne!(request, abi::GET_STACK);
     // SAFETY: The module touches as many bytes as the request's number says, which is the size of
-    // `T`, and any bytes are a `T`. Only `GET_STACK` follows pointers in its argument.
+    // `T`, and any bytes are a `T`. Only `GET_STACK` writes through pointers in its argument.
     result(unsafe { libc::ioctl(device.as_raw_fd(), request as _, ptr::from_mut(argument)) })
 }
 

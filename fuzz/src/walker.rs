@@ -1,7 +1,7 @@
 //! The walker, in a process whose registers, stack, rows and code are all the fuzzer's.
 //!
-//! The input is two bytes of switches, three bytes for each register and stack word, the call frame
-//! instructions of some functions, and the code.
+//! The input is a byte for the architecture, a byte of switches, three bytes for each register and
+//! stack word, the call frame instructions of some functions, and the code.
 
 use sframe_unwind::limits::SCANNED_INSTRUCTIONS;
 use sframe_unwind::stack::{End, Sources};

@@ -40,7 +40,7 @@ pub(super) struct Registration {
     ended: Atomic<u64>,
 }
 
-/// Context: any, but where a function allocates.
+/// Context: any, unless a function says otherwise.
 impl Registration {
     /// Context: task, may sleep.
     pub(super) fn new(region: Arc<Region>) -> Result<Arc<Self>> {
@@ -66,7 +66,7 @@ impl Registration {
     }
 }
 
-/// One version of a process's registrations, in order and apart.
+/// One version of a process's registrations, sorted by address and not overlapping.
 pub(crate) struct Space {
     mm: MmId,
     registrations: KVVec<Arc<Registration>>,
@@ -120,6 +120,7 @@ impl Space {
     }
 }
 
+/// The [`Space`] of each process that has registered code.
 #[pin_data]
 pub(crate) struct Spaces {
     sets: RcuSets<Space>,
@@ -160,7 +161,9 @@ impl Spaces {
         self.peek(mm, &rcu::read_lock()).cloned()
     }
 
-    /// Returns the slot of a process, or with `None` an empty one that it may have. Context: task.
+    /// Returns the slot in `mm`'s set that `holder` has, or with `None` an empty one.
+    ///
+    /// Context: task.
     fn slot(&self, mm: MmId, holder: Option<MmId>) -> Option<&RcuSlot<Space>> {
         let rcu = rcu::read_lock();
         let mut set = self.sets.set(mm.bits()).iter();

@@ -120,7 +120,7 @@ impl<T: FromZeros> Scratch<T> {
         let _irqs = IrqsOff::new();
         let mut values = self.0.local()?.1.iter();
         let (flag, value) = values.find(|(flag, _)| flag.cmpxchg(0, 1, Acquire).is_ok())?;
-        // SAFETY: We have set its flag.
+        // SAFETY: We changed its flag from 0 to 1, so by the invariant nobody else touches it.
         let result = action(unsafe { &mut *value.get() });
         flag.store(0, Release);
         Some(result)

@@ -51,13 +51,13 @@ impl FileKey {
 #[repr(u32)]
 #[expect(dead_code, reason = "only C makes some of the values")]
 pub(crate) enum Storage {
-    /// It is no regular file.
+    /// It is no regular file, or cannot be read by `read_iter`.
     Unreadable,
     /// Memory or a block device.
     Local,
-    /// Another machine, which may never do so.
+    /// Any other file system. It may ask another machine, which may never answer.
     Remote,
-    /// A process of any user, which may never do so.
+    /// A process of any user, which may never answer.
     Fuse,
 }
 
@@ -87,7 +87,7 @@ impl MappedFile {
         unsafe { sf_file_storage(self.0.as_ptr().cast()) }
     }
 
-    /// Context: any.
+    /// Tells whether root owns the file. Context: any.
     pub(crate) fn is_roots(&self) -> bool {
         // SAFETY: The reference keeps the file and its inode alive.
         unsafe { sf_file_is_roots(self.0.as_ptr().cast()) }

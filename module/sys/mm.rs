@@ -168,19 +168,20 @@ impl AddressSpace {
         MmId(self.0.as_raw() as usize)
     }
 
-    /// Takes the mmap lock. It waits for that only while it holds what `turn` gives.
+    /// Takes the mmap lock for reading, and tells whether it did. If the lock is contended, it
+    /// waits only if `turn` succeeds, and holds what that returns meanwhile.
     ///
     /// Context: task, may sleep.
     fn lock<T>(&self, turn: fn() -> Result<T>) -> bool {
         let mm = self.0.as_raw().cast();
-        // SAFETY: The mm has users.
+        // SAFETY: `self` holds a count of `mm_users`, so the mm is alive.
         unsafe {
             sf_mm_try_lock(mm) || turn().map_or_else(|_| sf_mm_try_lock(mm), |_turn| sf_mm_lock(mm))
         }
     }
 
     /// Describes an address, and gives the file if it is [`Kind::FileText`]. If the map is locked,
-    /// it waits only with leave from `turn`. Context: task, may sleep.
+    /// it waits only if `turn` succeeds, and else gives [`Kind::Busy`]. Context: task, may sleep.
     pub(crate) fn find<T>(
         &self,
         address: u64,
@@ -196,7 +197,8 @@ impl AddressSpace {
         if !self.lock(turn) {
             return (mapping, None);
         }
-        // SAFETY: The mm has users, and is locked. A file that is returned comes with a reference.
+        // SAFETY: `self` holds a count of `mm_users`, and `lock` took the mmap lock, which the call
+        // releases. A file that is returned comes with a reference.
         let file = unsafe {
             let file = sf_mm_find(self.0.as_raw().cast(), address, &mut mapping);
             NonNull::new(file).map(|file| MappedFile::from_raw(file))
@@ -205,7 +207,7 @@ impl AddressSpace {
     }
 
     /// Copies the page at `address`. `EFAULT`: it is no ordinary memory. `EBUSY`: the map is locked,
-    /// and `turn` gave no leave to wait. Other errors: the page is not resident, and waiting for it
+    /// and `turn` or the wait failed. Other errors: the page is not resident, and waiting for it
     /// might never end. Context: task, may sleep.
     pub(crate) fn read_page<T>(
         &self,
@@ -216,7 +218,8 @@ impl AddressSpace {
         if !self.lock(turn) {
             return Err(EBUSY);
         }
-        // SAFETY: The mm has users and is locked, and the buffer has the size of a page.
+        // SAFETY: `self` holds a count of `mm_users`, and `lock` took the mmap lock, which the call
+        // releases. The buffer has the size of a page.
         to_result(unsafe { sf_mm_read_page(self.0.as_raw().cast(), address, page.as_mut_ptr()) })
     }
 }

@@ -25,7 +25,7 @@ pub(crate) struct Newborn(Task);
 impl Newborn {
     /// Tells whether it uses this task's memory, as a thread does. Context: task.
     pub(crate) fn shares_memory(&self) -> bool {
-        // SAFETY: The child is alive.
+        // SAFETY: `self` borrows the child, which cannot run, and so cannot exit, meanwhile.
         unsafe { sf_task_shares_memory(self.0.as_ptr().cast()) }
     }
 

@@ -162,7 +162,7 @@ impl Work {
 
     /// Frees the slot if the work is still in the task's list. Context: task.
     fn cancel(&self, task: &Task) {
-        // SAFETY: The task is alive, and `head` is touched only if it is found in its list.
+        // SAFETY: `task` is borrowed, and `head` is touched only if it is found in its list.
         if unsafe { sf_work_cancel(task.as_ptr().cast(), self.head.get().cast()) } {
             self.free();
         }

@@ -23,13 +23,13 @@ pub enum End {
     NoUserStack = 6,
     /// The file's table was not built, and the walk could not wait for it or build it.
     NoTable = 7,
-    /// A page of the stack was not in memory, and the walk could not wait for it.
+    /// A page of the stack or of code was not in memory, and the walk could not wait for it.
     NotResident = 8,
     /// The address space was being changed, and the walk could not wait for that.
     Busy = 9,
     /// Too many walks were pending to defer another.
     NoSlot = 10,
-    /// The stack did not fit into the recorder's buffer.
+    /// The stack did not fit into the recorder's buffer, memory ran out, or the recorder went away.
     Lost = 11,
 }
 
@@ -87,7 +87,7 @@ pub enum Source {
     SFrame = 1,
     /// A row of `.eh_frame`.
     EhFrame = 2,
-    /// A guess from the frame pointer.
+    /// A guess from the frame pointer, or from reading the code.
     FramePointer = 3,
     /// The kernel's signal frame. The next frame's address is exact, not a return address.
     Signal = 4,

@@ -223,7 +223,8 @@ fn instruction_at(code: &[u8], offset: u64) -> u64 {
     }
 }
 
-/// Tells whether `name` is a symbol as it stands or demangled. Parts of functions have no name.
+/// Tells whether `name` is `symbol`, as it stands or demangled. A piece that was split off a
+/// function, such as `.cold`, matches only as it stands.
 fn is_called(symbol: &str, name: &str) -> bool {
     // Demangling is slow, and a mangled name holds the function's own, unless that is an operator.
     let path = name
@@ -236,7 +237,7 @@ fn is_called(symbol: &str, name: &str) -> bool {
     symbol == name || (likely && !is_part && symbols::demangle(symbol) == name)
 }
 
-/// Lists ways to the files of this name that a process has mapped, even if they were deleted.
+/// Lists paths to the files of this name that a process has mapped, even if they were deleted.
 ///
 /// `libz.so.1` is also the name of `libz.so.1.3`, which it is a link to.
 fn mapped_as(name: &Path, pid: i32) -> Vec<PathBuf> {

@@ -48,7 +48,7 @@ impl Taken {
             return;
         }
         self.words = self.words.saturating_add(need.words);
-        // There, later arguments do not get the registers that were too few for this one.
+        // On aarch64, later arguments do not get the registers that were too few for this one.
         if ARCH == Arch::Aarch64 {
             self.integers = integers.min(REGISTERS.len());
             self.floats = floats.min(FLOAT_REGISTERS);

@@ -15,7 +15,7 @@ pub type Reader = gimli::EndianRcSlice<LittleEndian>;
 pub type Dwarf = gimli::Dwarf<Reader>;
 pub type Value = AttributeValue<Reader>;
 
-/// References are followed so far, since those of a damaged file may form a loop.
+/// The most references that are followed in a row. Those of a damaged file may form a loop.
 pub const MAX_CHAIN: usize = 32;
 
 /// Reads the DWARF of a file, if it has any.

@@ -42,7 +42,7 @@ impl Control {
         let ignored = ignored
             .and_then(|mask| u64::from_str_radix(&mask, 16).ok())
             .unwrap_or(0);
-        // Under nohup it stays ignored, also for the command.
+        // Under nohup SIGHUP stays ignored, also for the command.
         if ignored >> (SIGHUP - 1) & 1 == 0 {
             caught.push(SIGHUP);
         }

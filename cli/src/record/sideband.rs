@@ -1,4 +1,4 @@
-//! The kernel's reports of mappings, names, forks, exits and context switches.
+//! The side band: the kernel's reports of mappings, names, forks, exits and context switches.
 //!
 //! They come from ordinary perf events that count nothing. For running processes those watch whole
 //! CPUs: following tasks would take a descriptor for each pair of thread and CPU.

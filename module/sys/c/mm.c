@@ -58,7 +58,7 @@ struct mm_struct *sf_mm_current(void)
 	return current->mm;
 }
 
-/* No other address space ever has the same, unless it is 0. On arm64 it may change. */
+/* Returns a number that no other address space ever has, or 0. On arm64 it may change. */
 static u64 serial(struct mm_struct *mm)
 {
 #ifdef CONFIG_X86_64
@@ -144,7 +144,10 @@ static struct vm_area_struct *look_up(struct mm_struct *mm, unsigned int seq, u6
 	return vma;
 }
 
-/* No lock will do here: releasing the mmap lock or a VMA lock can wake a task. */
+/*
+ * Describes an address of current's, in any context. The caller is in an RCU section. It takes no
+ * lock, not even by trying: releasing the mmap lock or a VMA lock can wake a task.
+ */
 void sf_mm_peek(u64 address, struct sf_recent *recent, struct sf_mapping *out)
 {
 	struct mm_struct *mm = current->mm;

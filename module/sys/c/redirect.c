@@ -56,7 +56,10 @@ static int deferred_user(struct unwind_stacktrace *trace, unsigned int room)
 }
 #endif
 
-/* The kernel's own code keeps guests, whose test is not exported, and 32-bit tasks. */
+/*
+ * Diverts the traced function to ops->private. The kernel's own walk still serves 32-bit tasks,
+ * and tasks that run a guest: perf's test for those is not exported, so PF_VCPU stands in.
+ */
 static void redirect(unsigned long ip, unsigned long parent_ip, struct ftrace_ops *ops,
 		     struct ftrace_regs *regs)
 {

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 /*
- * What the Rust wrappers in this folder need of macros, inline functions and structures that
- * kernel::bindings lacks. Nothing here decides anything. Each function is declared again, with its
- * context, in the Rust file of the same name as its C file; no bindgen keeps the two in step.
+ * What the Rust wrappers in the folder above need of macros, inline functions and structures that
+ * kernel::bindings lacks. The functions that Rust calls, and the structures that it shares, are
+ * declared again in the Rust file of the same name as the C file, or in newborn.rs. The wrapper
+ * there says where each function may run. No bindgen keeps the two in step.
  */
 #ifndef SFRAME_SHIM_H
 #define SFRAME_SHIM_H

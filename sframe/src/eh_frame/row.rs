@@ -121,7 +121,7 @@ impl<'a> Rows<'a> {
         self.instructions.uleb().ok_or(Error::TruncatedEntry)
     }
 
-    /// Reads a register. Those with large numbers, which no rule here can use, become one.
+    /// Reads a register. Numbers over 255, which no rule here can use, all become 255.
     #[inline]
     fn register(&mut self) -> Result<u8, Error> {
         Ok(self.unsigned()?.try_into().unwrap_or(u8::MAX))

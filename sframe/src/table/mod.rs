@@ -131,10 +131,12 @@ pub struct View<'a> {
     origin: u64,
     /// The size of all pages together.
     span: u64,
+    /// The [`Self::key`] of offset 0, for the walk's cache. It has nothing to do with `keys`.
     first_key: u64,
     page_shift: u32,
     /// The number of rows before each page, and at the end the number of all rows.
     pages: &'a [u32],
+    /// The low byte of the unit where each row starts.
     keys: &'a [u8],
     /// The rule that holds after each number of rows has started, from none to all.
     rule_numbers: &'a [u16],

@@ -24,8 +24,8 @@ pub struct Pieces {
 }
 
 impl Pieces {
-    /// Divides a file that is large and has an index of `.eh_frame`. Any other has one piece, and
-    /// so has one that `sources` would unwind by SFrame.
+    /// Divides a file that is large and has an index of `.eh_frame`, unless `sources` would unwind
+    /// it by SFrame. Any other file is one piece.
     pub fn new(layout: &Layout, sources: Sources) -> Self {
         let start = layout.text_start();
         let count = (layout.text_end().saturating_sub(start) >> PIECE_SHIFT).wrapping_add(1);

@@ -13,7 +13,7 @@ pub(super) const CHECKPOINT_MASK: usize = 0x3fff;
 /// A rule that holds up to the next span. A list of these ascends, and ends with a gap.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Span {
-    /// The distance from the start of the text.
+    /// The distance from `Compiler::base`, the start of the page where the text begins.
     pub(super) start: u32,
     pub(super) rule: u16,
     /// A function starts here.

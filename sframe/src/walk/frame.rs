@@ -10,7 +10,8 @@ use super::super::table::{Saved, Saves};
 use super::{Memory, Registers};
 
 /// How many frames of a walk, other than those of the vDSO and those with an exact address, may
-/// have their code scanned. Start files make two such frames; a Go program makes nothing else.
+/// have their code scanned, on aarch64. The compilers' start files make two frames without rows,
+/// but in a Go program every frame is one.
 const OUTER_SCANS: u8 = 3;
 
 /// Why a step did not happen.
@@ -49,6 +50,7 @@ pub(super) enum Position {
     Called,
 }
 
+/// The state of one walk, at its current frame.
 pub(super) struct Walker<'a, M> {
     pub(super) registers: &'a Registers<'a>,
     pub(super) sources: Sources,

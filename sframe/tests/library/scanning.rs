@@ -199,7 +199,7 @@ impl Memory for &Bare<'_> {
     }
 }
 
-/// Calling the return address a uretprobe's makes the walker tell the caller's SP.
+/// Passes each return address off as a uretprobe's, since the walker then reveals the caller's SP.
 impl CodeMap for Bare<'_> {
     fn find(&mut self, address: u64) -> Result<Code<'_>, End> {
         if address >= STACK / 2 {

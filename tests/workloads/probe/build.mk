@@ -1,4 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0-only
+#
+# What `sframe probe` is tried on: one program by each compiler, also stripped and split, and C++.
 
 PROBE_BUILDS := $(addprefix $(OUT)/probe-,gcc-O0 gcc-O2 clang-O0 clang-O2)
 TARGETS += $(PROBE_BUILDS) $(OUT)/probe-stripped $(OUT)/probe-split $(OUT)/probe-c++

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* Calls with known arguments: probe-BUILD [family|serve|returns]. */
+/* Calls with known arguments: probe-BUILD [once|family|serve|returns ROUNDS]. */
 
 #include <pthread.h>
 #include <stdbool.h>

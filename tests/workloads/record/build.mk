@@ -1,4 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0-only
+#
+# What the recorder's tests profile, with and without unwind tables, and two helpers.
 
 TARGETS += $(OUT)/record-subject $(OUT)/record-bare $(OUT)/record-as-user $(OUT)/other-abi.so
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
-// Usage: chain [wait|victim]
+// The start of main -> outer -> middle -> inner. Usage: PROGRAM [wait|victim]
 //
 // `wait` prints the address of `inner` and waits for a line first. `victim` spins there as well.
 

@@ -1,4 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0-only
+#
+# Programs whose frames are hard to name, and the launcher that makes it harder.
 
 REPORT_FLAGS := -O2 -g -Wall -Werror -fomit-frame-pointer -fno-optimize-sibling-calls -Wa,--gsframe
 

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* The busy loops that named.c and phases.cc share. */
 
 #include <time.h>
 

@@ -1,4 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0-only
+#
+# The workloads of the stress tests, and the library that they load.
 
 STRESS := $(OUT)/stress
 $(shell mkdir -p $(STRESS))

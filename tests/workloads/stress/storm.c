@@ -2,6 +2,7 @@
 /*
  * Does one thing again and again on four threads, and fails if a result is wrong or if a wait is
  * interrupted: storm SCENE SECONDS [LIBRARY]. With 0 seconds it goes on until a line of input.
+ * Without arguments it does one sum, and exits with 9.
  */
 
 #define _GNU_SOURCE

@@ -34,6 +34,7 @@ const FAULTS: [(&str, [&str; 2]); 5] = [
     ("true", ["no Rust metadata", "KSRC="]),
 ];
 
+/// Checks that `make` refuses each of [`FAULTS`] in one line.
 pub fn refusals(root: &Root) -> Result<()> {
     const COPY: &str = "mkdir -p include/config; cp $1/.config $1/Makefile $1/Module.symvers .
         cp $1/include/config/kernel.release include/config";

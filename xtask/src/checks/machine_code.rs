@@ -50,7 +50,7 @@ pub fn check(root: &Root, arch: Arch) -> Result<String> {
         handler_stack = handler_stack.max(outer.frame + code.stack(inner, &mut Vec::new())?);
     }
     let panicking: Vec<_> = code.names().filter(|name| code.may_panic(name)).collect();
-    // The kernel's `Vec` has checks.
+    // The kernel's `Vec` can panic, so finding nothing at all means that this check is blind.
     ensure!(!panicking.is_empty(), "the check sees no panic anywhere");
     let faults: Vec<_> = panicking
         .iter()

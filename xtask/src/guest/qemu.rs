@@ -13,7 +13,8 @@ use crate::arch::Arch;
 use crate::setup::root::Root;
 use crate::{build, step};
 
-/// Ends the guest at its first oops or panic. Only warnings reach the console, which is slow.
+/// Ends the guest at its first oops or panic. The console is slow, so during the boot only warnings
+/// reach it.
 const KERNEL_ARGS: &str = "oops=panic panic=-1 loglevel=5";
 
 /// The command that boots `image`. Its standard input must be a socket, which becomes the guest's

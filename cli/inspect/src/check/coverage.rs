@@ -1,4 +1,4 @@
-//! Sets of addresses.
+//! Sets of addresses, by which coverage is measured.
 
 use std::ops::Range;
 

@@ -1,4 +1,4 @@
-//! `sframe check`.
+//! `sframe check`: goes through files and folders, prints their reports, and gives the verdict.
 
 mod compare;
 mod coverage;

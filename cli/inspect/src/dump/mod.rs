@@ -1,4 +1,4 @@
-//! `sframe dump`.
+//! `sframe dump`: prints the functions and rows of `.sframe` as they are stored.
 
 mod stats;
 

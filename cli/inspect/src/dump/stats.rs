@@ -1,4 +1,4 @@
-//! `sframe dump --stats`.
+//! `sframe dump --stats`: the sizes of the unwind sections, and histograms of the functions.
 
 use std::io::{self, Write};
 

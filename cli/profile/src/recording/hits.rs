@@ -13,6 +13,7 @@ use super::{Recording, Sample, Visitor};
 use crate::symbols::{Capture, ObjectId, Place, Saved, Symbols};
 
 const SEEN_BITS: u32 = 14;
+/// The multiplier of Fibonacci hashing.
 const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// How the stacks of a recording ended.

@@ -1,4 +1,4 @@
-//! Decodes single records.
+//! Decodes single records. `sframe_unwind::abi` describes the module's, and their "notes".
 
 use sframe_unwind::abi::{self, SampleHead, SampleId, StackHead};
 use sframe_unwind::stack::{End, Source};

@@ -10,6 +10,7 @@ use crate::recording::Sample;
 use crate::symbols::{Objects, Place, Scope, Symbols};
 
 const CACHE_BITS: u32 = 16;
+/// The multiplier of Fibonacci hashing.
 const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// What a report marks a name as.

@@ -27,7 +27,7 @@ const OVERHEAD: usize = 1024;
 /// The number of recent forks that are remembered, and of ancestors that are tried.
 const FORKS: usize = 4096;
 const ANCESTORS: usize = 8;
-/// The contents that a file had before we got to read it.
+/// The revision of contents that were overwritten before we got to read them.
 const UNKNOWN_REVISION: u32 = u32::MAX;
 
 pub(super) enum Captured {

@@ -96,7 +96,7 @@ impl Elf {
 
     /// Tells whether its contents are newer than `wall_time`, in nanoseconds since 1970.
     ///
-    /// Both times must say so: anyone can set the one, and renaming or deleting changes the other.
+    /// Both times must say so: mtime can be set at will, and renaming or deleting changes ctime.
     pub fn was_written_after(&self, wall_time: u64) -> bool {
         let time = ((wall_time / NANOS) as i64, (wall_time % NANOS) as i64);
         self.file.metadata().map_or(true, |file| {
