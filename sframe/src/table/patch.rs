@@ -52,6 +52,7 @@ impl<A: Allocator, F: File> Compiler<'_, A, F> {
             }
             if self.layout.arch() == Arch::Aarch64 {
                 self.correct_setcontext(spans)?;
+                self.correct_fork(spans)?;
             }
         }
         self.mark_entry(spans, role)?;
@@ -73,13 +74,19 @@ impl<A: Allocator, F: File> Compiler<'_, A, F> {
     pub(super) fn correct(&mut self, range: Range<u32>, action: &Action) -> Result<(), Error> {
         if range.is_empty() {
             return Ok(());
-        } else if self.corrections.len() >= limits::CORRECTIONS {
-            return Err(Error::TooManyRows);
         }
         // A change of stacks leaves no callee-saved register where a rule could say.
         let unchanged = Default::default();
         let saved = matches!(action, Action::Step(_)).then_some(&unchanged);
         let rule = self.rules.number(action, saved, Source::None)?;
+        self.overlay(range, rule)
+    }
+
+    /// Gives `range` the rule of this number.
+    fn overlay(&mut self, range: Range<u32>, rule: u16) -> Result<(), Error> {
+        if self.corrections.len() >= limits::CORRECTIONS {
+            return Err(Error::TooManyRows);
+        }
         Ok(self.corrections.try_push(Place {
             start: range.start,
             end: range.end,
@@ -103,6 +110,34 @@ impl<A: Allocator, F: File> Compiler<'_, A, F> {
             rule => Ok(rules.with_source(rule, rules.get(under.rule).source)?),
         };
         *spans = merge::<A>(self.file, [&patch, spans], combine)?;
+        Ok(())
+    }
+
+    /// aarch64's `_Fork` keeps x30 in x0 across one call, under a row that takes it for the return
+    /// address. That is still in the frame, so the rule from before and after holds there too.
+    fn correct_fork(&mut self, spans: &[Span]) -> Result<(), Error> {
+        const IN_X0: Value = Value::Register {
+            register: 0,
+            offset: 0,
+        };
+        for window in spans.windows(3) {
+            let &[before, during, after] = window else {
+                continue;
+            };
+            let is_interlude = after.start.wrapping_sub(during.start) == 8
+                && before.rule == after.rule
+                && !(during.first || after.first);
+            let ra = |span: Span| match self.rules.action(span.rule) {
+                Some(Action::Step(rule)) => Some(rule.ra),
+                _ => None,
+            };
+            if is_interlude
+                && ra(during) == Some(IN_X0)
+                && matches!(ra(before), Some(Value::AtCfa(_)))
+            {
+                self.overlay(during.start..after.start, before.rule)?;
+            }
+        }
         Ok(())
     }
 

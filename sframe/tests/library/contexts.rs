@@ -63,6 +63,24 @@ fn aarch64_setcontext_leads_to_its_target_from_its_first_instruction() {
     check([0, STACK, TEXT + 12], &[leaf, TEXT + 12]);
 }
 
+/// For two instructions its row puts the return address in x0, which holds that of its last call.
+#[test]
+fn aarch64_fork_is_left_through_its_frame() {
+    let leaf = TEXT + 0x40;
+    let in_frame = [0x0e, 16, 0x9e, 1];
+    let in_x0 = [0x48, 0x0a, 0x09, 30, 0, 0x48, 0x0b];
+    let fdes = [
+        Fde::new(TEXT, 24, &[&in_frame[..], &in_x0].concat()),
+        Fde::new(leaf, 4, &[]),
+    ];
+    let mut process = Process::new(&elf(Aarch64, &[], &fdes), Sources::ALL);
+    process.set(0, TEXT + 4).set(30, TEXT + 12).put(8, &[START]);
+    for inner in [&[TEXT + 8][..], &[TEXT + 12], &[leaf, TEXT + 12]] {
+        let stack = process.walk(inner[0]);
+        stack.assert(&[inner, &[START]].concat(), End::Complete);
+    }
+}
+
 const TRAMPOLINE: u64 = TEXT + 4;
 
 /// Code with a signal trampoline, and the offsets of SP and the PC in the signal frame.

@@ -195,6 +195,15 @@ FUNCTION void borrow_stack(void)
 	CHECK(waitpid(child, &status, 0) == child && status == 0);
 }
 
+FUNCTION void copy_process(void)
+{
+	int status;
+	pid_t child = fork();
+	if (child == 0)
+		_exit(0);
+	CHECK(waitpid(child, &status, 0) == child && status == 0);
+}
+
 FUNCTION void *thread_main(void *argument)
 {
 	make_calls();
@@ -238,6 +247,7 @@ int main(int argc, char **argv)
 		take_signals();
 		set_jump();
 		borrow_stack();
+		copy_process();
 		start_thread_and_join();
 		switch_fibers();
 	}

@@ -102,6 +102,7 @@ pub const PLACES: &[Place] = &[
     ("vfork", |m| {
         m.origin == Origin::Vfork || m.location.function.ends_with("vfork")
     }),
+    ("fork", |m| m.is_below("copy_process")),
     ("thread start and end", |m| {
         m.origin == Origin::Thread && !m.is_in_or_below("thread_main")
     }),

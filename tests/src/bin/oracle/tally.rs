@@ -20,7 +20,7 @@ pub enum Verdict {
     Complete,
     /// The stack is not called complete, and the true one begins with it.
     Incomplete,
-    /// The stack is short or wrong just where glibc's own table leads gimli astray.
+    /// The stack is incomplete, and ends just where glibc's own table leads gimli astray.
     TableFault,
     Wrong,
 }
@@ -54,7 +54,7 @@ pub struct Observation {
 }
 
 impl Observation {
-    /// Tells whether the tables themselves lead away from `truth`, and the module at most followed.
+    /// Tells whether the tables themselves lead away from `truth` where the module left it.
     fn is_table_fault(&self, truth: &[u64]) -> bool {
         let (ours, theirs) = (&self.stack.addresses, &self.reference.addresses);
         let right = ours.iter().zip(truth).take_while(|(a, b)| a == b).count();
@@ -62,9 +62,8 @@ impl Observation {
             Some(address) => truth.get(right) != Some(address),
             None => self.reference.is_unreadable && theirs.len() == right,
         };
-        let is_followed = ours.get(right).is_none_or(|a| theirs.get(right) == Some(a));
         let is_glibc = self.location.image.name() == "libc.so.6";
-        is_glibc && theirs.starts_with(&truth[..right]) && is_astray && is_followed
+        is_glibc && theirs.starts_with(&truth[..right]) && is_astray
     }
 
     fn show(&self, space: &mut Space) -> String {
@@ -156,7 +155,7 @@ impl Tally {
         let truths = || [&seen.truth].into_iter().chain(&second);
         let best = truths().map(|truth| Verdict::of(&seen.stack, truth)).min();
         let mut verdict = best.unwrap_or(Verdict::Wrong);
-        if verdict != Verdict::Complete && truths().all(|truth| seen.is_table_fault(truth)) {
+        if verdict == Verdict::Incomplete && truths().all(|truth| seen.is_table_fault(truth)) {
             verdict = Verdict::TableFault;
         }
         self.count(verdict, &seen.places);

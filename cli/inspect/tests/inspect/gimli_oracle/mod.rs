@@ -123,6 +123,8 @@ struct Library<'a> {
     has_makecontext: bool,
     /// The addresses of `setcontext` and `swapcontext`.
     context_switches: Vec<u64>,
+    /// The address of `_Fork`.
+    fork: Option<u64>,
     /// The addresses that the table calls outermost though `.eh_frame` does not, entry code aside.
     fiber_start: Option<Range<u64>>,
     tally: &'a mut Tally,
@@ -161,6 +163,9 @@ fn compare_library(arch: Arch, name: &str, bytes: &[u8], tally: &mut Tally) {
             .filter(|symbol| matches!(symbol.name(), Ok("setcontext" | "swapcontext")))
             .map(|symbol| symbol.address())
             .collect(),
+        fork: (elf.dynamic_symbols())
+            .find(|symbol| symbol.is_definition() && symbol.name() == Ok("_Fork"))
+            .map(|symbol| symbol.address()),
         fiber_start: None,
         tally,
     };
@@ -227,7 +232,8 @@ impl Library<'_> {
             .starts
             .partition_point(|&start| start <= function.start);
         let next_start = self.starts.get(later).copied().unwrap_or(u64::MAX);
-        for (our, row) in ours.iter().zip(rows) {
+        let is_fork = self.arch == Arch::Aarch64 && self.fork == Some(function.start);
+        for (index, (our, row)) in ours.iter().zip(rows).enumerate() {
             let bounds = (row.start, row.end, row.signed);
             equal("row", (our.start, our.end, our.signed), bounds)?;
             // An expression may depend on the PC. Any other rule can be wrong only at its ends.
@@ -245,9 +251,14 @@ impl Library<'_> {
                     pc,
                 };
                 let truth = self.reference.step(fde, row, &machine);
+                // The return address of `_Fork` is never in x0: it stays where the row before has it.
+                let corrected = match is_fork && truth[1] == Word::Known(machine.register(0)) {
+                    true => self.reference.step(fde, &rows[index - 1], &machine),
+                    false => truth,
+                };
                 self.reader(our.rule, fde, row, &machine, truth)
                     .and_then(|()| match pc < next_start {
-                        true => self.lookup(our.rule, fde, &machine, truth),
+                        true => self.lookup(our.rule, fde, &machine, corrected),
                         false => Ok(()),
                     })
                     .map_err(|message| format!("at {pc:#x}, {message}"))?;
