@@ -122,7 +122,8 @@ fn perf_shows_the_same_stacks() -> Result<()> {
             .sum::<Result<usize, _>>()?;
         ensure!(ours == perfs, "{function}: we count {ours}, perf {perfs}");
     }
-    ensure!(folded.contains(";vfs_read;"), "perf names no kernel frame");
+    // Whatever the kernel inlines or calls last, one of its functions with this ending stays.
+    ensure!(folded.contains("sys_read;"), "perf names no kernel frame");
     Ok(())
 }
 
@@ -160,7 +161,7 @@ fn names_need_no_files() -> Result<()> {
     let folded = run(&["unshare", "-m", "sh", "-c", hidden])?;
     for (caller, callee) in [
         ("main", "phases::compute<int>"),
-        ("phases::in_kernel", "vfs_read"),
+        ("phases::in_kernel", "sys_read"),
         (
             "phases::in_vdso",
             if cfg!(target_arch = "x86_64") {
