@@ -3,6 +3,9 @@
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 
+use object::elf::{FileHeader64, ELF_NOTE_GNU, NT_GNU_BUILD_ID};
+use object::read::elf::NoteIterator;
+use object::LittleEndian as LE;
 use sframe_unwind_profile::recording::side_band;
 use sframe_unwind_profile::symbols;
 
@@ -35,39 +38,48 @@ pub fn mappings(pid: i32) -> io::Result<Vec<u8>> {
 pub fn kernel() -> Option<Vec<u8>> {
     // Finding where the text ends would take most of kallsyms. No kernel is this large.
     const KERNEL_SIZE: u64 = 256 << 20;
-    let (symbol, start) = kernel_start()?;
-    let mut maps = vec![(
-        format!("[kernel.kallsyms]{symbol}"),
-        start,
-        KERNEL_SIZE,
-        start,
-    )];
+    let (symbol, text) = kernel_start()?;
     let modules = fs::read_to_string("/proc/modules").unwrap_or_default();
-    maps.extend(modules.lines().filter_map(|line| {
-        let fields: Vec<&str> = line.split(' ').collect();
-        let start = u64::from_str_radix(fields.get(5)?.strip_prefix("0x")?, 16).ok()?;
-        Some((
-            format!("[{}]", fields[0]),
+    let modules: Vec<_> = modules.lines().filter_map(module).collect();
+    // A module's size includes its data, which lies elsewhere.
+    let clip = |start: u64, size: u64| {
+        let starts = modules.iter().map(|module| module.1).chain([text]);
+        let gaps = starts.filter_map(|other| other.checked_sub(start));
+        gaps.filter(|&gap| gap > 0).fold(size, u64::min)
+    };
+
+    let name = format!("[kernel.kallsyms]{symbol}");
+    let id = build_id("/sys/kernel/notes").unwrap_or_default();
+    let mut records = side_band::kernel_mmap(&name, &id, text, clip(text, KERNEL_SIZE), text);
+    for &(name, start, size) in &modules {
+        let notes = format!("/sys/module/{name}/notes/.note.gnu.build-id");
+        let (name, id) = (format!("[{name}]"), build_id(&notes).unwrap_or_default());
+        records.extend(side_band::kernel_mmap(
+            &name,
+            &id,
             start,
-            fields[1].parse().ok()?,
+            clip(start, size),
             0,
-        ))
-    }));
-    let records = maps.iter().flat_map(|&(ref name, start, size, offset)| {
-        // A module's size includes its data, which lies elsewhere.
-        let next = maps
-            .iter()
-            .map(|map| map.1)
-            .filter(|&other| other > start)
-            .min();
-        side_band::kernel_mmap(
-            name,
-            start,
-            size.min(next.unwrap_or(u64::MAX) - start),
-            offset,
-        )
-    });
-    Some(records.collect())
+        ));
+    }
+    Some(records)
+}
+
+/// Returns the name, address and size in a line of `/proc/modules`.
+fn module(line: &str) -> Option<(&str, u64, u64)> {
+    let fields: Vec<&str> = line.split(' ').collect();
+    let start = u64::from_str_radix(fields.get(5)?.strip_prefix("0x")?, 16).ok()?;
+    Some((fields[0], start, fields[1].parse().ok()?))
+}
+
+/// Returns the build ID in a file of ELF notes.
+fn build_id(path: &str) -> Option<Vec<u8>> {
+    let bytes = fs::read(path).ok()?;
+    let note = NoteIterator::<FileHeader64<LE>>::new(LE, 4, &bytes)
+        .ok()?
+        .map_while(Result::ok)
+        .find(|note| note.name() == ELF_NOTE_GNU && note.n_type(LE) == NT_GNU_BUILD_ID)?;
+    Some(note.desc().into())
 }
 
 fn kernel_start() -> Option<(String, u64)> {

@@ -8,7 +8,6 @@ use zerocopy::FromBytes;
 use super::side_band::{FileId, Mapping};
 use crate::symbols::lookup_address;
 
-pub(super) const MMAP: u32 = 1;
 pub(super) const LOST: u32 = 2;
 pub(super) const COMM: u32 = 3;
 pub(super) const EXIT: u32 = 4;

@@ -6,7 +6,7 @@
 use sframe_unwind::abi::{self, RecordHeader, SampleId};
 use zerocopy::IntoBytes;
 
-use super::records::{COMM, FORK, LOST_SAMPLES, MISC_BUILD_ID, MISC_VARIANT, MMAP, MMAP2};
+use super::records::{COMM, FORK, LOST_SAMPLES, MISC_BUILD_ID, MISC_VARIANT, MMAP2};
 
 const MAX_BUILD_ID: usize = 20;
 const MAX_PATH: usize = 4095;
@@ -40,7 +40,27 @@ pub struct Mapping<'a> {
 
 /// Returns the record of a mapping.
 pub fn mmap(mapping: &Mapping, time: u64) -> Vec<u8> {
-    let mut misc = abi::MISC_USER;
+    mmap2(mapping, abi::MISC_USER, time)
+}
+
+/// Returns the record of the kernel's text or a module's, which only perf needs.
+///
+/// The name is `[kernel.kallsyms]SYMBOL` with the address of SYMBOL as the offset, or `[MODULE]`.
+/// Without a build ID, perf takes names from any `vmlinux` or module file that it finds, such as
+/// the `vmlinux` without code in Debian's headers.
+pub fn kernel_mmap(name: &str, build_id: &[u8], start: u64, size: u64, offset: u64) -> Vec<u8> {
+    let mapping = Mapping {
+        pid: u32::MAX,
+        start,
+        size,
+        offset,
+        file: FileId::BuildId(build_id.into()),
+        path: name.as_bytes(),
+    };
+    mmap2(&mapping, abi::MISC_KERNEL, 0)
+}
+
+fn mmap2(mapping: &Mapping, mut misc: u16, time: u64) -> Vec<u8> {
     let mut file = [0; 24];
     match &mapping.file {
         FileId::BuildId(id) => {
@@ -72,15 +92,6 @@ pub fn mmap(mapping: &Mapping, time: u64) -> Vec<u8> {
         &string(mapping.path),
     ];
     record(MMAP2, misc, ids, time, &body)
-}
-
-/// Returns the record of the kernel's text or a module's, which only perf needs.
-///
-/// The name is `[kernel.kallsyms]SYMBOL` with the address of SYMBOL as the offset, or `[MODULE]`.
-pub fn kernel_mmap(name: &str, start: u64, size: u64, offset: u64) -> Vec<u8> {
-    let (ids, range) = ([u32::MAX, 0], [start, size, offset]);
-    let body = [ids.as_bytes(), range.as_bytes(), &string(name.as_bytes())];
-    record(MMAP, abi::MISC_KERNEL, ids, 0, &body)
 }
 
 /// Returns the record of a thread's name.

@@ -2,12 +2,13 @@
 
 //! Each kind of event, on a program whose answer is known.
 
+use std::fs;
 use std::time::Instant;
 
 use anyhow::{ensure, Context, Result};
 use sframe_unwind_tests::{diag, run, Profile};
 
-use crate::support::{record, refused, service, sysctl, weight, words, Recorder};
+use crate::support::{record, refused, service, sysctl, weight, words, Recorder, SUBJECT};
 
 fn check_split(profile: &Profile) -> Result<()> {
     let (seventy, thirty) = (weight(profile, "seventy"), weight(profile, "thirty"));
@@ -192,10 +193,31 @@ pub fn event_max_stack_cuts_and_extends() -> Result<()> {
 pub fn event_stock_perf_names_kernel_and_user_frames() -> Result<()> {
     let service = service("SUBJECT service")?;
     record(&format!("--off-cpu --duration 0.1 -p {}", service.pid()))?;
+    // perf looks for the kernel in this file first, and must see that it is another build.
+    fs::copy(&*SUBJECT, "vmlinux")?;
     let script = run(&words("perf script -F comm,ip,sym"))?;
     for name in ["record-subject", "sys_", " never_wakes\n", " service\n"] {
         ensure!(script.contains(name), "no {name:?} in {script}");
     }
+    Ok(())
+}
+
+pub fn event_stock_perf_learns_the_builds_of_kernel_and_modules() -> Result<()> {
+    let maps = |file: &str| -> Result<Vec<String>> {
+        let script = run(&["perf", "script", "--show-mmap-events", "-i", file])?;
+        let ids = ["[kernel.kallsyms]_", "sframe_unwind"].map(|name| {
+            let mut lines = script.lines().filter(|line| line.contains("MMAP2 -1/"));
+            let (_, rest) = lines.find(|line| line.contains(name))?.split_once('<')?;
+            Some(rest.split_once('>')?.0.to_owned()).filter(|id| !id.is_empty())
+        });
+        Option::from_iter(ids).with_context(|| format!("{file} lacks a build ID:\n{script}"))
+    };
+    record("-- true")?;
+    run(&words(
+        "perf record --buildid-mmap -e cpu-clock -o stock.data true",
+    ))?;
+    let (ours, perfs) = (maps("perf.data")?, maps("stock.data")?);
+    ensure!(ours == perfs, "we have {ours:?}, perf {perfs:?}");
     Ok(())
 }
 

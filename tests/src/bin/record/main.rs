@@ -28,6 +28,7 @@ fn main() -> std::process::ExitCode {
         event_max_stack_cuts_and_extends,
         event_rate_is_lowered_to_the_modules_limit,
         event_stock_perf_names_kernel_and_user_frames,
+        event_stock_perf_learns_the_builds_of_kernel_and_modules,
         target_300_short_processes,
         target_process_older_than_the_module,
         target_threads_born_while_attaching_count_once,
