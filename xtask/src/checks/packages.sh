@@ -23,7 +23,8 @@ build() {
 	apt-get install --yes python3 sqlite3 zstd
 	apt-get satisfy --yes "$(dpkg-deb --field sframe-unwind-dkms_*.deb Depends | xargs)"
 	list_files >before
-	dpkg --install sframe-unwind-dkms_*.deb || {
+	# DKMS leaves a `sleep` behind. On a terminal of apt's, it would keep /dev/pts from being unmounted.
+	apt-get install --yes -o Dpkg::Use-Pty=0 ./sframe-unwind-dkms_*.deb || {
 		find /var/lib/dkms/sframe-unwind -name '*.log' -exec tail -n 50 {} +
 		exit 1
 	}
@@ -31,7 +32,7 @@ build() {
 }
 
 use() {
-	dpkg --install sframe-unwind_*.deb
+	apt-get install --yes ./sframe-unwind_*.deb
 	ls /usr/share/man/man1/sframe-record.1.gz /usr/share/bash-completion/completions/sframe
 	sframe doctor | grep 'FAIL.*modprobe'
 	modprobe sframe_unwind
@@ -53,11 +54,12 @@ assert sum(calls(s, "Py_BytesMain") for s in inside) > 100'
 
 	mkdir selftests
 	tar -xf sframe-unwind-selftests-*.tar.gz -C selftests --strip-components=1
+	selftests/run_kselftest.sh --list | grep -x sframe_unwind:regression
 	selftests/run_kselftest.sh --test sframe_unwind:regression | tee results
 	grep -x 'ok 1 selftests: sframe_unwind: regression' results
 
 	modprobe --remove sframe_unwind
-	dpkg --purge sframe-unwind sframe-unwind-dkms
+	apt-get purge --yes sframe-unwind sframe-unwind-dkms
 	list_files | comm -13 before - >left
 	grep -rl sframe_unwind "/lib/modules/$(uname -r)"/modules.* >>left || :
 	cat left
