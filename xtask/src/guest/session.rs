@@ -38,10 +38,9 @@ impl Finished {
 /// Boots `image`, runs `job`, and writes the command's standard output to `stdout`.
 pub fn run(root: &Root, image: &Image, job: &Job, stdout: &mut dyn Write) -> Result<Finished> {
     let (mut files, mut observed) = boot(root, image, job, stdout)?;
-    // On an overloaded host the kernel can misjudge its timers and hang, before any of our code.
-    if observed.timed_out && !observed.booted {
+    if observed.deserves_another_boot(&files.console()?) {
         eprintln!(
-            "the boot hung (see {}); trying once more",
+            "the boot failed (see {}); trying once more",
             files.console_log.display()
         );
         (files, observed) = boot(root, image, job, stdout)?;
@@ -51,9 +50,8 @@ pub fn run(root: &Root, image: &Image, job: &Job, stdout: &mut dyn Write) -> Res
         let tar = cmd!(sh, "tar -x --no-same-owner --no-same-permissions --no-overwrite-dir --touch -f {archive} -C {out}");
         step::run("copying /out", tar)?;
     }
-    let console = String::from_utf8_lossy(&fs::read(&files.console_log)?).into_owned();
     let status = observed
-        .judge(&console)
+        .judge(&files.console()?)
         .map_err(|(kind, reason)| Failure::new(kind, reason, &files.console_log))?;
     Ok(Finished {
         status,
@@ -240,6 +238,10 @@ impl RunFiles {
         // Process IDs come round again.
         let _ = fs::remove_file(&files.console_log);
         Ok(files)
+    }
+
+    fn console(&self) -> Result<String> {
+        Ok(String::from_utf8_lossy(&fs::read(&self.console_log)?).into_owned())
     }
 }
 

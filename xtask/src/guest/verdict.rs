@@ -98,6 +98,15 @@ pub struct Observed {
 }
 
 impl Observed {
+    /// Tells whether the boot failed before any of our code, in a way that comes from emulation.
+    ///
+    /// On an overloaded host the kernel can misjudge its timers and hang. And when it patches its
+    /// code, another emulated CPU can still run the breakpoint that stood there for a moment.
+    pub fn deserves_another_boot(&self, console: &str) -> bool {
+        let mut messages = console.lines().map(message);
+        !self.booted && (self.timed_out || messages.any(|line| line.starts_with("Oops: int3:")))
+    }
+
     /// Returns the command's exit status if nothing else went wrong, or else the deepest cause.
     pub fn judge(self, console: &str) -> Result<u8, (Kind, String)> {
         let report = console.lines().map(message).find(|line| is_report(line));
@@ -155,6 +164,26 @@ fn is_report(message: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_faults_of_emulation_before_init_get_another_boot() {
+        let breakpoint = "[    2.540868] Oops: int3: 0000 [#1] SMP";
+        for (booted, timed_out, console, expected) in [
+            (false, false, breakpoint, true),
+            (false, true, "", true),
+            (false, false, "[    2.540868] Oops: 0002 [#1] SMP", false),
+            (true, false, breakpoint, false),
+            (true, true, "", false),
+        ] {
+            let observed = Observed {
+                booted,
+                timed_out,
+                ..Observed::default()
+            };
+            let again = observed.deserves_another_boot(console);
+            assert_eq!(again, expected, "{booted} {timed_out} {console}");
+        }
+    }
 
     #[test]
     fn reports_are_told_from_ordinary_lines() {
