@@ -3,9 +3,6 @@
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 
-use object::elf::{FileHeader64, ELF_NOTE_GNU, NT_GNU_BUILD_ID};
-use object::read::elf::NoteIterator;
-use object::LittleEndian as LE;
 use sframe_unwind_profile::recording::side_band;
 use sframe_unwind_profile::symbols;
 
@@ -47,13 +44,14 @@ pub fn kernel() -> Option<Vec<u8>> {
         let gaps = starts.filter_map(|other| other.checked_sub(start));
         gaps.filter(|&gap| gap > 0).fold(size, u64::min)
     };
+    let build_id = |notes: &str| symbols::build_id_in_notes(notes).unwrap_or_default();
 
     let name = format!("[kernel.kallsyms]{symbol}");
-    let id = build_id("/sys/kernel/notes").unwrap_or_default();
+    let id = build_id("/sys/kernel/notes");
     let mut records = side_band::kernel_mmap(&name, &id, text, clip(text, KERNEL_SIZE), text);
     for &(name, start, size) in &modules {
         let notes = format!("/sys/module/{name}/notes/.note.gnu.build-id");
-        let (name, id) = (format!("[{name}]"), build_id(&notes).unwrap_or_default());
+        let (name, id) = (format!("[{name}]"), build_id(&notes));
         records.extend(side_band::kernel_mmap(
             &name,
             &id,
@@ -70,16 +68,6 @@ fn module(line: &str) -> Option<(&str, u64, u64)> {
     let fields: Vec<&str> = line.split(' ').collect();
     let start = u64::from_str_radix(fields.get(5)?.strip_prefix("0x")?, 16).ok()?;
     Some((fields[0], start, fields[1].parse().ok()?))
-}
-
-/// Returns the build ID in a file of ELF notes.
-fn build_id(path: &str) -> Option<Vec<u8>> {
-    let bytes = fs::read(path).ok()?;
-    let note = NoteIterator::<FileHeader64<LE>>::new(LE, 4, &bytes)
-        .ok()?
-        .map_while(Result::ok)
-        .find(|note| note.name() == ELF_NOTE_GNU && note.n_type(LE) == NT_GNU_BUILD_ID)?;
-    Some(note.desc().into())
 }
 
 fn kernel_start() -> Option<(String, u64)> {

@@ -38,12 +38,14 @@ impl Finished {
 /// Boots `image`, runs `job`, and writes the command's standard output to `stdout`.
 pub fn run(root: &Root, image: &Image, job: &Job, stdout: &mut dyn Write) -> Result<Finished> {
     let (mut files, mut observed) = boot(root, image, job, stdout)?;
-    if observed.deserves_another_boot(&files.console()?) {
+    let mut console = files.console()?;
+    if observed.deserves_another_boot(&console) {
         eprintln!(
             "the boot failed (see {}); trying once more",
             files.console_log.display()
         );
         (files, observed) = boot(root, image, job, stdout)?;
+        console = files.console()?;
     }
     if let (Some(out), Some(_)) = (&job.out, observed.status) {
         let (sh, archive) = (build::shell()?, &files.archive);
@@ -51,7 +53,7 @@ pub fn run(root: &Root, image: &Image, job: &Job, stdout: &mut dyn Write) -> Res
         step::run("copying /out", tar)?;
     }
     let status = observed
-        .judge(&files.console()?)
+        .judge(&console)
         .map_err(|(kind, reason)| Failure::new(kind, reason, &files.console_log))?;
     Ok(Finished {
         status,

@@ -6,7 +6,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use object::elf::{self, FileHeader32, FileHeader64};
-use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable, Sym};
+use object::read::elf::{
+    FileHeader, NoteIterator, ProgramHeader, SectionHeader, SectionTable, Sym,
+};
 use object::{FileKind, LittleEndian, ReadCache, ReadRef};
 use serde::{Deserialize, Serialize};
 
@@ -150,7 +152,7 @@ fn parse_as<'a, H: FileHeader<Endian = LittleEndian>>(
                 address,
             });
         } else if let Ok(Some(notes)) = segment.notes(LE, data) {
-            contents.facts.build_id = contents.facts.build_id.or_else(|| build_id(notes));
+            contents.facts.build_id = contents.facts.build_id.or_else(|| build_id(notes).map(hex));
         }
     }
 
@@ -180,7 +182,8 @@ fn parse_as<'a, H: FileHeader<Endian = LittleEndian>>(
             (elf::SHT_DYNSYM, _) => symbols = symbols.or(Some(section)),
             // In a debug file, the program headers may point at nothing.
             (elf::SHT_NOTE, _) if contents.facts.build_id.is_none() => {
-                contents.facts.build_id = section.notes(LE, data).ok().flatten().and_then(build_id);
+                let notes = section.notes(LE, data).ok().flatten();
+                contents.facts.build_id = notes.and_then(build_id).map(hex);
             }
             (_, b".debug_info" | b".zdebug_info") => contents.has_dwarf = true,
             (_, b".gnu_debuglink") => {
@@ -266,13 +269,18 @@ fn without_versions(strings: &[u8]) -> Vec<u8> {
         .collect()
 }
 
-fn build_id<H: FileHeader<Endian = LittleEndian>>(
-    notes: object::read::elf::NoteIterator<'_, H>,
-) -> Option<String> {
+/// Returns the build ID in a file that holds nothing but ELF notes, such as `/sys/kernel/notes`.
+pub fn build_id_in_notes(path: &str) -> Option<Vec<u8>> {
+    let bytes = fs::read(path).ok()?;
+    let notes = NoteIterator::<FileHeader64<LittleEndian>>::new(LE, 4, &bytes).ok()?;
+    build_id(notes).map(Vec::from)
+}
+
+fn build_id<H: FileHeader<Endian = LittleEndian>>(notes: NoteIterator<'_, H>) -> Option<&[u8]> {
     let mut notes = notes.map_while(Result::ok);
     let note = notes
         .find(|note| note.name() == elf::ELF_NOTE_GNU && note.n_type(LE) == elf::NT_GNU_BUILD_ID)?;
-    Some(hex(note.desc())).filter(|id| !id.is_empty())
+    Some(note.desc()).filter(|id| !id.is_empty())
 }
 
 fn debug_link(section: &[u8]) -> Option<DebugLink> {

@@ -32,6 +32,7 @@ pub(crate) use self::debuginfod::Debuginfod;
 pub use self::demangle::demangle;
 use self::dwarf::Dwarf;
 pub(crate) use self::dwarf::Scope;
+pub use self::elf::build_id_in_notes;
 use self::elf::{Elf, Facts};
 pub(crate) use self::kernel::boot_id;
 pub use self::live::{mappings, Name, Process};
