@@ -128,6 +128,7 @@ fn symbol(build: &str, name: &str) -> Result<(u64, u64)> {
 }
 
 /// Probes the instructions of a function that is called once with `par` 7, and counts the known values.
+/// Only `computed` may be missing everywhere.
 fn sweep(build: &str, function: &str, truth: &Value) -> Result<()> {
     let path = program(build);
     let names: Vec<_> = truth
@@ -163,16 +164,19 @@ fn sweep(build: &str, function: &str, truth: &Value) -> Result<()> {
         }
     }
     diag!("{build}, {function}: {names:?} are known at {known:?} of {instructions} instructions");
-    ensure!(
-        known.iter().all(|&count| count >= 2),
-        "a value was hardly ever available"
-    );
+    for (name, count) in names.into_iter().zip(known) {
+        ensure!(
+            count >= 2 || name == "computed",
+            "{name} was hardly ever available"
+        );
+    }
     Ok(())
 }
 
 fn values_are_true_or_missing_at_every_offset() -> Result<()> {
-    for build in if full() { &BUILDS[..] } else { &BUILDS[..1] } {
-        sweep(build, "locals", &json!({"par": 7, "local": 21}))?;
+    let truth = json!({"par": 7, "local": 21, "computed": 35});
+    for build in if full() { &BUILDS[..] } else { &BUILDS[..2] } {
+        sweep(build, "locals", &truth)?;
     }
     if full() {
         BUILDS

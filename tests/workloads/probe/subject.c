@@ -59,11 +59,19 @@ FRAME struct large after_structs(double real, struct mixed mixed, struct floats 
 
 FRAME void leaf(long value) { sink = value; }
 
+FRAME int triple(int value)
+{
+	sink = value;
+	return sink * 3;
+}
+
+/* An optimizer must keep `local` somewhere, but may describe `computed` by its formula. */
 FRAME void locals(int par)
 {
-	int local = par * 3;
+	int local = triple(par);
+	int computed = par * 5;
 
-	leaf(local);
+	leaf(computed);
 	leaf(par);
 	sink = local;
 }
