@@ -27,6 +27,8 @@ const ALLOCATORS: [&str; 2] = [
 struct Injector {
     nth: File,
     victim: File,
+    /// Where [`Injector::each`] begins.
+    first: u32,
     next: u32,
     /// The last operation got as far as the failure.
     was_hit: bool,
@@ -53,6 +55,7 @@ impl Injector {
         Ok(Injector {
             nth: open("fail-nth")?,
             victim: open("make-it-fail")?,
+            first: 1,
             next: 1,
             was_hit: false,
         })
@@ -82,6 +85,18 @@ impl Injector {
         Ok(result)
     }
 
+    /// Counts the allocations of `operation`, and lets them all succeed.
+    fn count<T>(&mut self, operation: impl FnOnce() -> T) -> Result<(T, u32)> {
+        const NEVER: u32 = 1 << 30;
+        let mut left = [0; 16];
+        self.nth.write_at(NEVER.to_string().as_bytes(), 0)?;
+        let result = operation();
+        let length = self.nth.read_at(&mut left, 0)?;
+        self.nth.write_at(b"0", 0)?;
+        let left: u32 = std::str::from_utf8(&left[..length])?.trim().parse()?;
+        Ok((result, NEVER - left))
+    }
+
     /// Calls `attempt`, which tells whether the operation failed, for every `step`th allocation.
     fn each(
         &mut self,
@@ -90,14 +105,14 @@ impl Injector {
         mut attempt: impl FnMut(&mut Self) -> Result<bool>,
     ) -> Result<()> {
         let mut failures = 0;
-        self.next = 1;
+        self.next = self.first;
         loop {
             let has_failed = attempt(self)?;
             failures += u32::from(has_failed);
             if !self.was_hit {
                 diag!(
                     "{what}: about {} allocations, {failures} failures seen",
-                    self.next - 1
+                    self.next - self.first
                 );
                 ensure!(!has_failed, "{what} fails with no shortage");
                 ensure!(failures > 0, "{what} never failed");
@@ -281,16 +296,22 @@ pub fn allocation_fails_in_task_work() -> Result<()> {
     accounted(&before).map(drop)
 }
 
+/// Spares what the kernel's loader allocates before it reads the parameters. None of the module
+/// has run by then, and failures there make the kernel itself warn, in `execmem` and `jump_label`.
 pub fn allocation_fails_in_insmod() -> Result<()> {
     let mut injector = Injector::new()?;
-    module::unload()?;
-    let result = injector.each("insmod", if full() { 1 } else { 37 }, |it| {
-        let has_failed = it.during(module::load)?.is_err();
-        ensure!(module::is_loaded() != has_failed);
-        if !has_failed {
-            module::unload()?;
-        }
-        Ok(has_failed)
-    });
-    module::load().and(result)
+    module::while_unloaded(|| {
+        let (refusal, in_loader) = injector.count(|| module::load_with("drop_in=maybe"))?;
+        ensure!(refusal.is_err(), "a bad parameter was accepted");
+        diag!("the loader: {in_loader} allocations");
+        injector.first = in_loader + 1;
+        injector.each("insmod", if full() { 1 } else { 17 }, |it| {
+            let has_failed = it.during(module::load)?.is_err();
+            ensure!(module::is_loaded() != has_failed);
+            if !has_failed {
+                module::unload()?;
+            }
+            Ok(has_failed)
+        })
+    })
 }
