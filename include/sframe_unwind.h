@@ -189,6 +189,28 @@ struct sframe_shared {
 #define SFRAME_GET_SHARED	_IOR(0xde, 18, struct sframe_shared)
 #define SFRAME_IS_SHARED	_IOW(0xde, 19, __s32)
 
+/* Files whose mtime was set, which can hide a write. */
+
+struct sframe_retimed {
+	__s32 fd;
+	__u32 reserved;
+	__u64 time;
+};
+
+#define SFRAME_GET_RETIMED	_IOWR(0xde, 22, struct sframe_retimed)
+
+/* Samples of the whole machine: their cgroups, and waits with a weight. */
+
+#define SFRAME_EVENT_NOTE_CGROUP	(1 << 10)
+#define SFRAME_FIELD_CGROUP		8
+
+struct sframe_waiting {
+	struct sframe_blocked blocked;
+	__u64 period;
+};
+
+#define SFRAME_SAMPLE_WAITING	_IOW(0xde, 23, struct sframe_waiting)
+
 /* Calls, blocks of the heap and wakers. sframe/src/abi/calls.rs describes each field. */
 
 #define SFRAME_EVENT_NOTE_FUTEX	(1 << 9)

@@ -40,11 +40,14 @@ use zerocopy::Immutable;
 
 fn copy_in<T: FromBytes + IntoBytes + Default>(from: UserPtr) -> Result<T> {
     let mut value = T::default();
-    let bytes = value.as_mut_bytes();
-    UserSlice::new(from, bytes.len())
-        .reader()
-        .read_slice(bytes)?;
+    copy_start(from, size_of::<T>(), &mut value)?;
     Ok(value)
+}
+
+/// Fills in the first `size` bytes. One request's argument can so be the start of another's.
+fn copy_start<T: FromBytes + IntoBytes>(from: UserPtr, size: usize, value: &mut T) -> Result {
+    let bytes = value.as_mut_bytes().get_mut(..size).ok_or(EINVAL)?;
+    UserSlice::new(from, size).reader().read_slice(bytes)
 }
 
 fn copy_out<T: IntoBytes + Immutable + ?Sized>(to: UserPtr, value: &T) -> Result {
@@ -225,22 +228,20 @@ impl Session {
         Ok(())
     }
 
-    /// Serves `GET_STACK` and `GET_SCRIPT_STACK`, whose argument begins with that of the former.
+    /// Serves `GET_STACK` and `GET_SCRIPT_STACK`.
     #[inline(never)]
     fn give_stack(&self, argument: UserPtr, size: usize) -> Result {
         let mut request = abi::ScriptStack::default();
-        let bytes = request.as_mut_bytes().get_mut(..size).ok_or(EINVAL)?;
-        UserSlice::new(argument, size).reader().read_slice(bytes)?;
+        copy_start(argument, size, &mut request)?;
         self.stack(&mut request)?;
         copy_out(argument, request.as_bytes().get(..size).ok_or(EINVAL)?)
     }
 
-    /// Serves `ADD_PROBE` and `ADD_WATCH`, whose argument begins with that of the former.
+    /// Serves `ADD_PROBE` and `ADD_WATCH`.
     #[inline(never)]
     fn add_watch(&self, argument: UserPtr, size: usize) -> Result {
         let mut watch = abi::Watch::default();
-        let bytes = watch.as_mut_bytes().get_mut(..size).ok_or(EINVAL)?;
-        UserSlice::new(argument, size).reader().read_slice(bytes)?;
+        copy_start(argument, size, &mut watch)?;
         self.with_producers(|producers| producers.add_watch(&watch))
     }
 
@@ -256,6 +257,28 @@ impl Session {
         Ok(file.is_shared_for_writing().into())
     }
 
+    #[inline(never)]
+    fn give_retimed(&self, argument: UserPtr) -> Result {
+        let mut retimed: abi::Retimed = copy_in(argument)?;
+        if retimed.reserved != 0 {
+            return Err(EINVAL);
+        } else if !self.services.has_hooks {
+            return Err(errors::not_supported());
+        }
+        retimed.time = FileKey::of_descriptor(retimed.fd)?.retimed();
+        copy_out(argument, &retimed)
+    }
+
+    /// Serves `SAMPLE_BLOCKED` and `SAMPLE_WAITING`.
+    fn sample_waiting(&self, argument: UserPtr, size: usize) -> Result {
+        let mut waiting = abi::Waiting {
+            period: 1,
+            ..Default::default()
+        };
+        copy_start(argument, size, &mut waiting)?;
+        sample_blocked(self.recording()?, &waiting)
+    }
+
     /// Serves the requests that need `CAP_PERFMON`.
     fn monitor(&self, request: u32, argument: UserPtr) -> Result {
         task::require_perfmon()?;
@@ -269,7 +292,8 @@ impl Session {
             abi::GET_STACK => self.give_stack(argument, size_of::<abi::Stack>()),
             abi::GET_SCRIPT_STACK => self.give_stack(argument, size_of::<abi::ScriptStack>()),
             abi::ADD_RECIPE => self.add_recipe(argument),
-            abi::SAMPLE_BLOCKED => sample_blocked(self.recording()?, &copy_in(argument)?),
+            abi::SAMPLE_BLOCKED => self.sample_waiting(argument, size_of::<abi::Blocked>()),
+            abi::SAMPLE_WAITING => self.sample_waiting(argument, size_of::<abi::Waiting>()),
             abi::ADD_EVENT => {
                 let event = copy_in(argument)?;
                 self.with_producers(|producers| {
@@ -305,6 +329,7 @@ impl Session {
                 Ok(())
             }
             abi::GET_SHARED => copy_out(argument, &self.holder()?.take_shared()),
+            abi::GET_RETIMED => self.give_retimed(argument),
             abi::GET_COUNTERS => copy_out(argument, &self.recording()?.stats.counters()),
             abi::GET_STATUS => copy_out(argument, &self.status()),
             abi::GET_OBJECT => {

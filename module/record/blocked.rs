@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only
 
-//! Samples of the threads that are already blocked when an off-CPU recording begins.
+//! Samples of threads that are off the CPU, taken when the recorder asks for them.
 
 use super::{
-    encode::{self, KERNEL_DEPTH},
+    encode::KERNEL_DEPTH,
     recording::Recording,
+    task_fields::{self, TaskFields},
 };
 use crate::{
     kvmalloc::zeros,
@@ -16,8 +17,9 @@ use kernel::prelude::*;
 
 /// Adds a sample of a thread that is off the CPU to a recording. Context: task, may sleep.
 #[inline(never)]
-pub(crate) fn sample_blocked(recording: &Recording, blocked: &abi::Blocked) -> Result {
-    let kernel_depth = match blocked.flags & !abi::Event::NOTE_FUTEX {
+pub(crate) fn sample_blocked(recording: &Recording, waiting: &abi::Waiting) -> Result {
+    let blocked = &waiting.blocked;
+    let kernel_depth = match blocked.flags & !task_fields::FLAGS {
         0 => KERNEL_DEPTH,
         abi::Event::EXCLUDE_KERNEL_FRAMES => 0,
         _ => return Err(EINVAL),
@@ -30,12 +32,12 @@ pub(crate) fn sample_blocked(recording: &Recording, blocked: &abi::Blocked) -> R
         let frames = task::kernel_frames(&task, &mut kernel);
         (
             frames,
-            task::futex(&task).filter(|_| blocked.flags & abi::Event::NOTE_FUTEX != 0),
+            TaskFields::of(&task, blocked.flags),
             recording.head(&task, blocked.id, abi::MISC_KERNEL, cpu::now()),
         )
     };
     let (unwinder, sources) = (&recording.unwinder, recording.sources);
-    let (frames, futex, mut head) = walk_blocked(
+    let (frames, fields, mut head) = walk_blocked(
         unwinder,
         &task,
         sources,
@@ -44,10 +46,9 @@ pub(crate) fn sample_blocked(recording: &Recording, blocked: &abi::Blocked) -> R
         rest,
     )
     .ok_or(EAGAIN)?;
-    head.period = 1;
+    head.period = waiting.period;
     head.ip = kernel.first().copied().unwrap_or(0);
     kernel.truncate(frames.min(kernel_depth));
-    let field = futex.map(|futex| [encode::field(abi::FieldHead::FUTEX, 1), futex]);
-    recording.add_sample(head, &kernel, &trace, field.as_ref().map_or(&[], |it| it));
+    recording.add_sample(head, &kernel, &trace, fields.words());
     Ok(())
 }

@@ -17,7 +17,7 @@ const STACK_HEAD: usize = size_of::<StackHead>() / WORD;
 const SAMPLE_ID: usize = size_of::<SampleId>() / WORD;
 /// The most frames of the kernel's, which is perf's default too.
 pub(crate) const KERNEL_DEPTH: usize = 127;
-/// The most that a field of the module's own takes, of which a sample has at most one.
+/// The most that the fields of the module's own take in one sample.
 const OWN_FIELD: usize = 4;
 /// The most that a probe's fields take. Such a sample has no kernel frames.
 pub(crate) const VALUE_WORDS: usize =

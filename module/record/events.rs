@@ -83,7 +83,7 @@ impl Producers {
             true => abi::MAX_FREQUENCY,
             false => i64::MAX as u64,
         };
-        if event.flags >= Event::NOTE_FUTEX << 1
+        if event.flags >= Event::NOTE_CGROUP << 1
             || !perf::TYPES.contains(&event.kind)
             || !(1..=longest).contains(&event.period)
             || event.cpu < -1

@@ -20,5 +20,6 @@ pub(crate) mod held_files;
 mod probe;
 pub(crate) mod recording;
 mod sampler;
+mod task_fields;
 mod wakers;
 mod watch;

@@ -10,11 +10,12 @@
 
 use super::{
     deferred::Pending,
-    encode::{self, Record},
+    encode::Record,
+    task_fields::{self, TaskFields},
 };
 use crate::{
     sframe::{
-        abi::{self, Event, FieldHead},
+        abi::{self, Event},
         stack::End,
     },
     stats::CpuCounters,
@@ -200,10 +201,13 @@ impl Sampler {
 
 impl Handler for Sampler {
     fn sample(&self, sample: &Sample) {
-        let futex = self.has(Event::NOTE_FUTEX).then(|| task::futex(current!()));
-        match futex.flatten() {
-            Some(futex) => self.take(sample, &[encode::field(FieldHead::FUTEX, 1), futex], false),
-            None => self.take(sample, &[], false),
+        match self.has(task_fields::FLAGS) {
+            true => self.take(
+                sample,
+                TaskFields::of(current!(), self.flags).words(),
+                false,
+            ),
+            false => self.take(sample, &[], false),
         }
     }
 }

@@ -15,6 +15,6 @@ pub(crate) fn overflow() -> Error {
 }
 
 /// Returns `EOPNOTSUPP`.
-pub(super) fn not_supported() -> Error {
+pub(crate) fn not_supported() -> Error {
     Error::from_errno(const { -(bindings::EOPNOTSUPP as c_int) })
 }

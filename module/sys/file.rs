@@ -15,6 +15,7 @@ use kernel::{
 unsafe extern "C" {
     fn sf_file_key(file: *mut c_void, key: &mut FileKey);
     safe fn sf_descriptor_key(descriptor: c_int, key: &mut FileKey) -> c_int;
+    safe fn sf_key_retimed(key: &FileKey) -> u64;
     fn sf_file_storage(file: *mut c_void) -> Storage;
     fn sf_file_is_roots(file: *mut c_void) -> bool;
     fn sf_file_is_on_root(file: *mut c_void) -> bool;
@@ -54,6 +55,11 @@ impl FileKey {
     pub(crate) fn of_descriptor(descriptor: i32) -> Result<Self> {
         let mut key = Self::default();
         to_result(sf_descriptor_key(descriptor, &mut key)).map(|()| key)
+    }
+
+    /// Returns the latest time at which the ftrace hooks may have seen its mtime set, or 0. Context: any.
+    pub(crate) fn retimed(&self) -> u64 {
+        sf_key_retimed(self)
     }
 
     /// Tells whether the two are versions of the same file. Context: any.

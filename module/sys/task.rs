@@ -34,6 +34,7 @@ unsafe extern "C" {
     safe fn sf_cgroup_get(id: u64) -> *mut c_void;
     fn sf_cgroup_put(cgroup: *mut c_void);
     fn sf_cgroup_has_current(cgroup: *mut c_void) -> bool;
+    fn sf_task_cgroup_id(task: *mut c_void) -> u64;
 }
 
 /// Whether a task's user registers and its memory belong together. It is `enum sf_phase`.
@@ -277,6 +278,12 @@ pub(crate) fn require_perfmon() -> Result {
 /// Fails unless this task may trace any other. Context: task, may sleep.
 pub(crate) fn require_ptrace() -> Result {
     sf_ptrace_capable().then_some(()).ok_or(EACCES)
+}
+
+/// Returns the ID of a task's version 2 cgroup, or 0 on a kernel without cgroups. Context: any.
+pub(crate) fn cgroup_id(task: &Task) -> u64 {
+    // SAFETY: The reference keeps the task alive.
+    unsafe { sf_task_cgroup_id(task.as_ptr().cast()) }
 }
 
 /// A version 2 cgroup.

@@ -58,12 +58,13 @@ fn facts() -> Vec<Fact> {
             GET_VERSION START ADD_EVENT STOP GET_COUNTERS GET_STATUS GET_OBJECT GET_STACK
             SAMPLE_BLOCKED ADD_PROBE REGISTER_CODE UNREGISTER_CODE SETTLE GET_RUNTIME OPEN_MAPPED
             RELEASE_MAPPED GET_SHARED IS_SHARED ADD_RECIPE GET_SCRIPT_STACK MAX_RECIPES
-            MAX_SCRIPT_READS MAX_SCRIPT_BYTES ADD_WATCH ADD_WAKERS),
+            MAX_SCRIPT_READS MAX_SCRIPT_BYTES ADD_WATCH ADD_WAKERS GET_RETIMED SAMPLE_WAITING),
         constants!("CONFIG_", Config: HOLD_FILES),
         constants!("EVENT_", Event: FREQUENCY INHERIT ENABLE_ON_EXEC EXCLUDE_USER EXCLUDE_KERNEL
-            EXCLUDE_KERNEL_FRAMES EXCLUDE_IDLE EXCLUDE_RECORDER EXCLUDE_CHILDREN NOTE_FUTEX),
+            EXCLUDE_KERNEL_FRAMES EXCLUDE_IDLE EXCLUDE_RECORDER EXCLUDE_CHILDREN NOTE_FUTEX
+            NOTE_CGROUP),
         constants!("FETCH_", Fetch: PC VALUE STRING MAX_STRING UNREADABLE),
-        constants!("FIELD_", FieldHead: VALUE UNREADABLE SCRIPT SUBJECT FUTEX WAKEE CALL RETURN FREED),
+        constants!("FIELD_", FieldHead: VALUE UNREADABLE SCRIPT SUBJECT FUTEX WAKEE CALL RETURN FREED CGROUP),
         constants!("WATCH_", Watch: HIT CALL EXIT ALLOCATE ALLOCATED FREE EVERYWHERE TRAP_RETURN
             OUTERMOST NONE),
         layout!(Watch: probe mark_id semaphore period role flags size count freed place),
@@ -72,6 +73,8 @@ fn facts() -> Vec<Fact> {
         constants!("RECIPE_", Recipe: RELATIVE),
         constants!("ENTRY_", ScriptEntry: FRAME ANCHOR LOOP NOWHERE),
         layout!(Shared: inodes),
+        layout!(Retimed: fd reserved time),
+        layout!(Waiting: blocked period),
         layout!(Load: offset shift mask),
         layout!(Path: loads),
         layout!(Blob: object length unit selector form start stride limit flags),

@@ -132,6 +132,15 @@ impl Device {
         Ok(sys::request(&self.0, abi::IS_SHARED, &mut file.as_raw_fd())? == 1)
     }
 
+    /// Returns the latest time at which a file's mtime may have been set, or 0.
+    pub fn retimed(&self, file: &File) -> io::Result<u64> {
+        let retimed = abi::Retimed {
+            fd: file.as_raw_fd(),
+            ..Default::default()
+        };
+        Ok(self.ask(abi::GET_RETIMED, retimed)?.time)
+    }
+
     pub fn sample_blocked(&self, thread: abi::Blocked) -> io::Result<()> {
         self.ask(abi::SAMPLE_BLOCKED, thread).map(drop)
     }

@@ -84,6 +84,9 @@ pub trait Module: Send {
     /// Tells whether a file can now be changed through a shared mapping.
     fn is_shared(&self, file: &File) -> bool;
 
+    /// Returns the latest time at which a file's mtime may have been set, if it watches for that.
+    fn retimed(&self, file: &File) -> Option<u64>;
+
     /// Is shown each new file before its symbols are read. Tells whether it wants to see the file of
     /// each later mapping of that build too, which may be another copy.
     fn offer(&mut self, file: &File, name: &str) -> bool;

@@ -194,9 +194,14 @@ impl Elf {
     ///
     /// mtime can be set at will, so ctime decides, unless the file's deletion accounts for that.
     pub fn was_written_after(&self, wall_time: u64) -> bool {
-        self.file.metadata().map_or(true, |file| {
-            (file.ctime(), file.ctime_nsec()) > timespec(wall_time)
-                && (file.nlink() > 0 || self.was_modified_after(wall_time))
+        let is_linked = || self.file.metadata().map_or(true, |it| it.nlink() > 0);
+        self.was_changed_after(wall_time) && (is_linked() || self.was_modified_after(wall_time))
+    }
+
+    /// Tells whether its ctime is later than `wall_time`.
+    pub fn was_changed_after(&self, wall_time: u64) -> bool {
+        (self.file.metadata()).map_or(true, |it| {
+            (it.ctime(), it.ctime_nsec()) > timespec(wall_time)
         })
     }
 

@@ -6,6 +6,7 @@
 #include <linux/file.h>
 #include <linux/fs.h>
 #include <linux/fs_struct.h>
+#include <linux/hash.h>
 #include <linux/magic.h>
 #include <linux/module.h>
 #include <linux/mount.h>
@@ -48,6 +49,31 @@ int sf_descriptor_key(int descriptor, struct sf_file_key *key)
 	/* On overlayfs, processes map the file below. */
 	sf_inode_key(d_real_inode(file->f_path.dentry), key);
 	return 0;
+}
+
+/* When an mtime was last set. Files share places, and each keeps the latest of its times. */
+#define RETIMED_BITS 10
+static atomic64_t retimed[1 << RETIMED_BITS];
+
+static atomic64_t *retimed_place(u64 number, u32 device)
+{
+	return &retimed[hash_64(number ^ (u64)device << 32, RETIMED_BITS)];
+}
+
+/* The exchange is fully ordered, so whoever sees the new mtime also sees this. */
+void sf_inode_note_retimed(struct inode *inode)
+{
+	atomic64_t *place = retimed_place(inode->i_ino, inode->i_sb->s_dev);
+	s64 now = sf_now(), old = atomic64_read(place);
+
+	while (!atomic64_try_cmpxchg(place, &old, max(old, now)))
+		;
+}
+
+u64 sf_key_retimed(const struct sf_file_key *key)
+{
+	smp_rmb();
+	return atomic64_read(retimed_place(key->number, key->device));
 }
 
 u32 sf_file_storage(struct file *file)

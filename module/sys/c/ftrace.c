@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Taking over the kernel's own walks of user stacks, by ftrace. There is no supported way. */
 
+#include <linux/fs.h>
 #include <linux/ftrace.h>
 #include <linux/mm.h>
 #include <linux/moduleparam.h>
@@ -157,6 +158,17 @@ static void on_mmap(unsigned long ip, unsigned long parent_ip, struct ftrace_ops
 		call(SF_MAPPED, &mapped, NULL, 0);
 }
 
+/* The caller holds the inode's lock. An overlay goes on to call this for the file below. */
+static void on_attributes(unsigned long ip, unsigned long parent_ip, struct ftrace_ops *ops,
+			  struct ftrace_regs *regs)
+{
+	struct dentry *dentry = (void *)ftrace_regs_get_argument(regs, 1);
+	struct iattr *attributes = (void *)ftrace_regs_get_argument(regs, 2);
+
+	if (attributes->ia_valid & ATTR_MTIME_SET && d_is_reg(dentry))
+		sf_inode_note_retimed(d_inode(dentry));
+}
+
 static void on_buffers(unsigned long ip, unsigned long parent_ip, struct ftrace_ops *ops,
 		       struct ftrace_regs *regs)
 {
@@ -166,6 +178,8 @@ static void on_buffers(unsigned long ip, unsigned long parent_ip, struct ftrace_
 /* ftrace does not know what a function takes. */
 static_assert(__same_type(perf_callchain_user, callchain_user));
 static_assert(__same_type(&perf_event_mmap, void (*)(struct vm_area_struct *)));
+/* The last parameter of this one differs among kernels. */
+static_assert(sizeof(notify_change((struct mnt_idmap *)0, (struct dentry *)0, (struct iattr *)0, NULL)));
 #ifdef CONFIG_ARM64
 static_assert(__same_type(perf_reg_value, link_register));
 #endif
@@ -182,6 +196,7 @@ static struct {
 	struct ftrace_ops ops;
 } hooks[] = {
 	{ "perf_event_mmap", { .func = on_mmap, .flags = WATCH } },
+	{ "notify_change", { .func = on_attributes, .flags = WATCH } },
 	/* First, so that no user of the buffers is seen to come and not to go. */
 	{ "put_callchain_buffers", { .func = on_buffers, .flags = WATCH, .private = (void *)SF_RELEASE } },
 	{ "get_callchain_buffers", { .func = on_buffers, .flags = WATCH, .private = (void *)SF_INTEREST } },

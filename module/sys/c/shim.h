@@ -130,6 +130,7 @@ bool sf_ptrace_capable(void);
 struct cgroup *sf_cgroup_get(u64 id);
 void sf_cgroup_put(struct cgroup *cgroup);
 bool sf_cgroup_has_current(struct cgroup *cgroup);
+u64 sf_task_cgroup_id(struct task_struct *task);
 
 /* file.c */
 struct sf_file_key {
@@ -149,6 +150,8 @@ struct inode;
 void sf_inode_key(struct inode *inode, struct sf_file_key *key);
 void sf_file_key(struct file *file, struct sf_file_key *key);
 int sf_descriptor_key(int descriptor, struct sf_file_key *key);
+void sf_inode_note_retimed(struct inode *inode);
+u64 sf_key_retimed(const struct sf_file_key *key);
 u32 sf_file_storage(struct file *file);
 bool sf_file_is_roots(struct file *file);
 bool sf_file_is_on_root(struct file *file);

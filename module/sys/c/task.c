@@ -333,3 +333,14 @@ bool sf_cgroup_has_current(struct cgroup *cgroup)
 	guard(rcu)();
 	return task_under_cgroup_hierarchy(current, cgroup);
 }
+
+/* A task keeps its set of cgroups until it is freed, and an old set lasts for a grace period. */
+u64 sf_task_cgroup_id(struct task_struct *task)
+{
+#ifdef CONFIG_CGROUPS
+	guard(rcu)();
+	return cgroup_id(task_dfl_cgroup(task));
+#else
+	return 0;
+#endif
+}

@@ -4,6 +4,7 @@
  * `call` it, `replace` it with a new file, and `rewrite` it with OTHER through a shared mapping.
  * `share` makes that mapping beforehand, and then it lasts until `unshare`. `write` rewrites it by
  * write(), and keeps its mtime. After `contain`, this process alone finds OTHER at its path.
+ * `chown` moves only its ctime, and `delete` unlinks it.
  */
 
 #define _GNU_SOURCE
@@ -72,6 +73,12 @@ static void overwrite(const char *path, const char *other)
 		err(1, "%s", path);
 }
 
+static void move_ctime(const char *path)
+{
+	if (usleep(20000) || chown(path, -1, -1))
+		err(1, "%s", path);
+}
+
 static void contain(const char *path, const char *other)
 {
 	if (unshare(CLONE_NEWNS) || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) ||
@@ -95,6 +102,10 @@ int main(int argc, char **argv)
 			replace(argv[1], argv[2]);
 		else if (!strcmp(line, "write\n"))
 			overwrite(argv[1], argv[2]);
+		else if (!strcmp(line, "chown\n"))
+			move_ctime(argv[1]);
+		else if (!strcmp(line, "delete\n"))
+			unlink(argv[1]);
 		else if (!strcmp(line, "contain\n"))
 			contain(argv[1], argv[2]);
 		else if (!strcmp(line, "share\n"))

@@ -50,6 +50,10 @@ impl sframe_unwind_symbols::Module for Module {
         (self.device.upgrade()).is_some_and(|it| it.is_shared(file).unwrap_or(false))
     }
 
+    fn retimed(&self, file: &File) -> Option<u64> {
+        self.device.upgrade()?.retimed(file).ok()
+    }
+
     fn offer(&mut self, file: &File, name: &str) -> bool {
         if let Some(allocators) = &self.allocators {
             (allocators.lock().unwrap_or_else(PoisonError::into_inner)).offer(file, name.as_ref());

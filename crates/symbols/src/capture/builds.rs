@@ -4,7 +4,6 @@
 //! its file by the inode and a [`revision`].
 
 use std::fs::{self, File};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -89,7 +88,7 @@ impl Capture {
         if !is_outer {
             let source = self.source(&elf, mapping);
             let is_unsure = self.was_shared(&elf, &source, mapping, time)
-                || (source.symtab_crc != 0 && was_rewritten(&elf, mapping, time));
+                || (source.symtab_crc != 0 && self.was_rewritten(&elf, mapping, time));
             if !is_unsure && !self.is_rival(origin, &source) {
                 return self.keep(origin.clone(), elf, source, mapping.pid);
             }
@@ -114,8 +113,10 @@ impl Capture {
             return revision::set(&mut mapping.file, revision::UNSEEN);
         };
         let source = self.source(&elf, mapping);
+        let mapped = time.map_or(u64::MAX, clock::wall_time);
         let is_unsure = self.was_shared(&elf, &source, mapping, time)
-            || elf.was_written_after(time.map_or(u64::MAX, clock::wall_time));
+            || elf.was_written_after(mapped)
+            || (elf.was_changed_after(mapped) && self.was_retimed(&elf, time) == Some(true));
         let revision = if is_unsure {
             revision::UNKNOWN
         } else {
@@ -161,6 +162,31 @@ impl Capture {
         marked.is_some_and(|(writes, mark)| writes.was_written(mark))
     }
 
+    /// Tells whether a file that has the right build ID may have been written to since it was mapped.
+    ///
+    /// Its ctime alone is no sign: a program may be moved or linked just after it has started, and any
+    /// user can move the ctime of a library that is in use. A write moves the mtime too, and the module
+    /// sees who sets that back.
+    fn was_rewritten(&self, elf: &Elf, mapping: &Mapping, time: Option<u64>) -> bool {
+        let mapped = time.map_or(u64::MAX, clock::wall_time);
+        // The kernel lets nobody write to a program that runs.
+        let is_running = || {
+            let program = fs::metadata(format!("/proc/{}/exe", mapping.pid));
+            program.is_ok_and(|it| Some(file::identity(&it)) == identity(&elf.file))
+        };
+        let may_be_written = || elf.was_written_after(mapped);
+        elf.was_changed_after(mapped)
+            && !is_running()
+            && (elf.was_modified_after(mapped)
+                || self.was_retimed(elf, time).unwrap_or_else(may_be_written))
+    }
+
+    /// Tells whether a file's mtime was set since it was mapped, if the module knows. Ask after reading
+    /// the mtime, so that the module has seen whatever set that.
+    fn was_retimed(&self, elf: &Elf, time: Option<u64>) -> Option<bool> {
+        Some(self.module.as_ref()?.retimed(&elf.file)? > time?)
+    }
+
     /// Tells whether a file could change unseen at some moment since it was mapped. A program's copy of
     /// its own text is shared too, but is no whole file.
     fn was_shared(&self, elf: &Elf, source: &Source, mapping: &Mapping, time: Option<u64>) -> bool {
@@ -173,30 +199,4 @@ impl Capture {
 
 fn identity(open: &File) -> Option<Identity> {
     Some(file::identity(&open.metadata().ok()?))
-}
-
-/// Tells whether a file that has the right build ID may have been written to since it was mapped.
-///
-/// Its ctime alone is no sign: a program may be moved or linked just after it has started, and any
-/// user can move the ctime of a library that is in use.
-fn was_rewritten(elf: &Elf, mapping: &Mapping, time: Option<u64>) -> bool {
-    let mapped = time.map_or(u64::MAX, clock::wall_time);
-    // The kernel lets nobody write to a program that runs.
-    let is_running = || {
-        let program = fs::metadata(format!("/proc/{}/exe", mapping.pid));
-        program.is_ok_and(|it| Some(file::identity(&it)) == identity(&elf.file))
-    };
-    let was_moved = || {
-        let path = fs::read_link(file::path_of(&elf.file));
-        path.is_ok_and(|it| !it.as_os_str().as_bytes().ends_with(mapping.path))
-    };
-    // A loader maps all of a library at first, and then other things over its end.
-    let is_still_mapped = || {
-        let is_same = |it: Mapping| (it.start, it.path) == (mapping.start, mapping.path);
-        fs::read(format!("/proc/{}/maps", mapping.pid))
-            .is_ok_and(|maps| crate::mappings(mapping.pid, &maps).any(is_same))
-    };
-    elf.was_written_after(mapped)
-        && !is_running()
-        && (elf.was_modified_after(mapped) || !(was_moved() || is_still_mapped()))
 }

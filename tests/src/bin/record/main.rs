@@ -61,6 +61,7 @@ fn main() -> std::process::ExitCode {
         rewrite_by_a_new_file,
         rewrite_through_a_mapping_that_lasts,
         rewrite_before_the_recorder_has_looked,
+        rewrite_or_chown_of_a_library_that_is_new,
         rewrite_that_only_a_container_sees,
         rewrite_with_no_inotify_to_be_had,
         rewrite_of_a_library_that_stays_loaded,

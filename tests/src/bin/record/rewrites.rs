@@ -13,9 +13,13 @@ use crate::support::{settle, temporarily, Recorder};
 
 /// Without a build ID, with one, and with one that both builds have, has the rewriter take `steps`. Each call must be named as expected.
 fn check(steps: &[&str], expected: &[&str]) -> Result<()> {
+    check_builds(&["none", "uuid", "sha1"], steps, expected)
+}
+
+fn check_builds(ids: &[&str], steps: &[&str], expected: &[&str]) -> Result<()> {
     fs::create_dir_all("memory")?;
     let _mount = temporarily("mount -t tmpfs none memory", "umount memory")?;
-    for id in ["none", "uuid", "sha1"] {
+    for id in ids {
         let build = |name| workload(&format!("record-{name}-{id}.so"));
         let library = format!("memory/{id}.so");
         fs::copy(build("older"), &library)?;
@@ -91,7 +95,19 @@ pub fn rewrite_before_the_recorder_has_looked() -> Result<()> {
         let (stop, go) = ("recorder stops", "recorder goes on");
         check(&[stop, "load", "call", "unload", how, go], &["?"])?;
     }
+    let steps = ["load", "call", "write", "delete"];
+    check(
+        &[&["recorder stops"], &steps[..], &["recorder goes on"]].concat(),
+        &["?"],
+    )?;
     Ok(())
+}
+
+/// Only the module can tell the two apart: each leaves a new ctime, the old mtime and a mapping.
+pub fn rewrite_or_chown_of_a_library_that_is_new() -> Result<()> {
+    let (stop, go) = ("recorder stops", "recorder goes on");
+    check_builds(&["sha1"], &[stop, "load", "call", "write", go], &["?"])?;
+    check_builds(&["sha1"], &[stop, "load", "call", "chown", go], &["older"])
 }
 
 pub fn rewrite_that_only_a_container_sees() -> Result<()> {

@@ -25,7 +25,7 @@ pub const CONFIG: Config = Config {
     flags: Config::HOLD_FILES,
 };
 
-const PRIVILEGED: [u32; 19] = [
+const PRIVILEGED: [u32; 21] = [
     abi::START,
     abi::ADD_EVENT,
     abi::STOP,
@@ -45,6 +45,8 @@ const PRIVILEGED: [u32; 19] = [
     abi::IS_SHARED,
     abi::ADD_WATCH,
     abi::ADD_WAKERS,
+    abi::GET_RETIMED,
+    abi::SAMPLE_WAITING,
 ];
 
 pub fn start(device: &Device) -> io::Result<()> {
@@ -101,7 +103,7 @@ impl Fuzzer {
                     id,
                     ..event(self.rng.u64(..10), 1 << 24, tid)
                 };
-                event.flags = self.rng.u32(..512) << 1;
+                event.flags = self.rng.u32(..1024) << 1;
                 bytes(event.as_bytes())
             }
             abi::GET_OBJECT => {
@@ -133,7 +135,7 @@ impl Fuzzer {
                 let size = self.rng.u64(..abi::MAX_RECORD as u64);
                 [self.sound(abi::GET_STACK), bytes([memory, size].as_bytes())].concat()
             }
-            abi::IS_SHARED => bytes(self.program.as_raw_fd().as_bytes()),
+            abi::IS_SHARED | abi::GET_RETIMED => bytes(self.program.as_raw_fd().as_bytes()),
             abi::ADD_RECIPE => {
                 // The program's ELF header is taken for a frame, whose fields lead anywhere.
                 let mut load = || abi::Load {
@@ -164,6 +166,7 @@ impl Fuzzer {
                 }
                 .as_bytes(),
             ),
+            abi::SAMPLE_WAITING => [self.sound(abi::SAMPLE_BLOCKED), bytes(&[1; 8])].concat(),
             abi::ADD_PROBE => {
                 let (fd, offset) = (self.probed.as_raw_fd(), self.rng.u64(..0x400) * 4);
                 bytes(
