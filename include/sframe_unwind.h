@@ -199,6 +199,16 @@ struct sframe_retimed {
 
 #define SFRAME_GET_RETIMED	_IOWR(0xde, 22, struct sframe_retimed)
 
+/* The name of an address of the kernel's. It needs CAP_SYSLOG too. */
+
+struct sframe_symbol {
+	__u64 address;
+	__u64 text;
+	__u64 size;
+};
+
+#define SFRAME_GET_SYMBOL	_IOW(0xde, 24, struct sframe_symbol)
+
 /* Samples of the whole machine: their cgroups, and waits with a weight. */
 
 #define SFRAME_EVENT_NOTE_CGROUP	(1 << 10)

@@ -13,7 +13,7 @@ use crate::{
         recording::Recording,
     },
     sframe::{abi, stack::Sources},
-    sys::{cpu::Waker, device::OpenFile, errors, file::FileKey, ftrace, mm::Kind, task},
+    sys::{cpu::Waker, device::OpenFile, errors, file::FileKey, ftrace, mm::Kind, perf, task},
     tables::{
         file::{load_bias, Headers},
         jit::Jit,
@@ -258,6 +258,13 @@ impl Session {
     }
 
     #[inline(never)]
+    fn give_symbol(argument: UserPtr) -> Result<isize> {
+        task::require_perfmon()?;
+        let symbol: abi::Symbol = copy_in(argument)?;
+        perf::symbol(symbol.address, symbol.text, symbol.size)
+    }
+
+    #[inline(never)]
     fn give_retimed(&self, argument: UserPtr) -> Result {
         let mut retimed: abi::Retimed = copy_in(argument)?;
         if retimed.reserved != 0 {
@@ -365,6 +372,7 @@ impl OpenFile for Session {
             abi::GET_VERSION => return Ok(abi::VERSION as isize),
             abi::OPEN_MAPPED => return self.open_mapped(argument),
             abi::IS_SHARED => return Self::is_shared(argument),
+            abi::GET_SYMBOL => return Self::give_symbol(argument),
             abi::REGISTER_CODE => jit.register(&copy_in(argument)?),
             abi::UNREGISTER_CODE => jit.unregister(&copy_in(argument)?),
             _ => self.monitor(request, argument),

@@ -11,6 +11,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
+use sframe_unwind_agent as agent;
 use sframe_unwind_common::say;
 use sframe_unwind_inspect::{check, dump};
 use sframe_unwind_recorder::{doctor, probe, record, stack, status};
@@ -26,6 +27,7 @@ enum Command {
     Report(report::Args),
     Diff(diff::Args),
     Top(top::Args),
+    Agent(agent::Args),
     /// Record the stack, and values, at each call of a function
     Probe(probe::Args),
     /// Print the stack of every thread of a process, without stopping it
@@ -46,6 +48,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Report(args) => report::run(args)?,
         Command::Diff(args) => diff::run(args)?,
         Command::Top(args) => return top::run(args),
+        Command::Agent(args) => return agent::run(args),
         Command::Probe(args) => return probe::run(args),
         Command::Stack(args) => stack::run(args)?,
         Command::Status(args) => status::run(args)?,

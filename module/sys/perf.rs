@@ -4,7 +4,7 @@
 
 use super::{errors, rcu, task::UserRegs, Callback};
 use core::ptr::{null, null_mut};
-use kernel::{error::from_err_ptr, prelude::*, task::Task};
+use kernel::{error::{from_err_ptr, to_result}, prelude::*, task::Task};
 
 unsafe extern "C" {
     fn sf_perf_open(
@@ -18,6 +18,7 @@ unsafe extern "C" {
     fn sf_perf_runtime(event: *mut c_void, identity: &[u64; 2]) -> u64;
     fn sf_perf_close(event: *mut c_void);
     fn sf_perf_kernel_frames(regs: *mut c_void, frames: *mut u64, room: usize) -> usize;
+    safe fn sf_perf_symbol(address: u64, text: u64, size: u64) -> c_long;
 }
 
 /// The values of `enum perf_type_id` whose `config` is only a number.
@@ -86,6 +87,14 @@ impl Sample {
 pub(crate) fn follows(task: &Task, identity: [u64; 2]) -> bool {
     // SAFETY: The reference keeps the task alive.
     unsafe { sf_perf_follows_identity(task.as_ptr().cast(), &identity) }
+}
+
+/// Writes the name of a kernel address to `size` bytes of user memory at `text`, and returns its length.
+///
+/// Context: task, may sleep.
+pub(crate) fn symbol(address: u64, text: u64, size: u64) -> Result<isize> {
+    let result = sf_perf_symbol(address, text, size) as c_int;
+    to_result(result).map(|()| result as isize)
 }
 
 /// What an event calls.

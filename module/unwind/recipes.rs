@@ -20,9 +20,6 @@ use kernel::{
     },
 };
 
-/// There are two places for each of so many hashes.
-const KEY_SETS: usize = 1 << 14;
-
 struct Attached {
     file: FileKey,
     recipe: Recipe,
@@ -40,14 +37,14 @@ impl Tables {
     fn new() -> Result<Self> {
         Ok(Self {
             places: filled(abi::MAX_RECIPES, SetOnce::new)?,
-            keys: filled(KEY_SETS, || [0; 2].map(Atomic::new))?,
+            keys: filled(abi::KEY_SETS, || [0; 2].map(Atomic::new))?,
         })
     }
 
     /// Context: any.
     #[inline]
     fn set(&self, key: u64) -> Option<&[Atomic<u64>; 2]> {
-        self.keys.get((key >> 32) as usize % KEY_SETS)
+        self.keys.get(abi::key_set(key))
     }
 }
 

@@ -95,6 +95,9 @@ pub const IS_SHARED: u32 = request::<i32>(IN, 19);
 pub const GET_RETIMED: u32 = request::<Retimed>(IN | OUT, 22);
 /// Does what [`SAMPLE_BLOCKED`] does, for a [`Waiting`] thread.
 pub const SAMPLE_WAITING: u32 = request::<Waiting>(IN, 23);
+/// Describes an address of the kernel's as `%pS` does, given a [`Symbol`]. It returns the length of the
+/// text as the call's result. `EACCES`: the caller lacks `CAP_SYSLOG`. `ENOSPC`: the text is longer.
+pub const GET_SYMBOL: u32 = request::<Symbol>(IN, 24);
 
 const IN: u32 = 1 << 30;
 const OUT: u32 = 1 << 31;
@@ -315,6 +318,16 @@ plain! {
         /// Nanoseconds of `CLOCK_MONOTONIC`, or 0 for never since the module came. It may be too
         /// late, since files share places in a table, and is never too early.
         pub time: u64,
+    }
+
+    /// An address of the kernel's, and room for its name.
+    pub struct Symbol {
+        /// The address.
+        pub address: u64,
+        /// Where to put the text, which gets no terminator.
+        pub text: u64,
+        /// The bytes that are free there.
+        pub size: u64,
     }
 
     /// How to get a value at a probe.

@@ -58,7 +58,8 @@ fn facts() -> Vec<Fact> {
             GET_VERSION START ADD_EVENT STOP GET_COUNTERS GET_STATUS GET_OBJECT GET_STACK
             SAMPLE_BLOCKED ADD_PROBE REGISTER_CODE UNREGISTER_CODE SETTLE GET_RUNTIME OPEN_MAPPED
             RELEASE_MAPPED GET_SHARED IS_SHARED ADD_RECIPE GET_SCRIPT_STACK MAX_RECIPES
-            MAX_SCRIPT_READS MAX_SCRIPT_BYTES ADD_WATCH ADD_WAKERS GET_RETIMED SAMPLE_WAITING),
+            MAX_SCRIPT_READS MAX_SCRIPT_BYTES ADD_WATCH ADD_WAKERS GET_RETIMED SAMPLE_WAITING
+            GET_SYMBOL),
         constants!("CONFIG_", Config: HOLD_FILES),
         constants!("EVENT_", Event: FREQUENCY INHERIT ENABLE_ON_EXEC EXCLUDE_USER EXCLUDE_KERNEL
             EXCLUDE_KERNEL_FRAMES EXCLUDE_IDLE EXCLUDE_RECORDER EXCLUDE_CHILDREN NOTE_FUTEX
@@ -73,6 +74,7 @@ fn facts() -> Vec<Fact> {
         constants!("RECIPE_", Recipe: RELATIVE),
         constants!("ENTRY_", ScriptEntry: FRAME ANCHOR LOOP NOWHERE),
         layout!(Shared: inodes),
+        layout!(Symbol: address text size),
         layout!(Retimed: fd reserved time),
         layout!(Waiting: blocked period),
         layout!(Load: offset shift mask),

@@ -19,6 +19,10 @@ pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+pub fn host_name() -> String {
+    decode(rustix::system::uname().nodename().to_bytes())
+}
+
 /// Prints a line on standard error, which may be closed or on a full disk.
 pub fn say(message: impl std::fmt::Display) {
     let line = format!("sframe: {}\n", printable(&message.to_string()));

@@ -145,6 +145,15 @@ impl Device {
         self.ask(abi::SAMPLE_BLOCKED, thread).map(drop)
     }
 
+    pub fn sample_waiting(&self, thread: abi::Waiting) -> io::Result<()> {
+        self.ask(abi::SAMPLE_WAITING, thread).map(drop)
+    }
+
+    /// Describes an address of the kernel's, as `NAME+OFFSET/SIZE [MODULE]`.
+    pub fn symbol(&self, address: u64) -> io::Result<String> {
+        sys::request_symbol(&self.0, address)
+    }
+
     /// Has the stacks of the threads taken that have slept since the last call.
     pub fn settle(&self) -> io::Result<()> {
         self.ask(abi::SETTLE, ())

@@ -5,6 +5,7 @@ use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 
 use anyhow::{anyhow, ensure, Result};
+use procfs_core::process::StatFlags;
 use sframe_unwind_common::task;
 
 /// Fails unless the numbers in `/proc` are the ones that our system calls use.
@@ -55,6 +56,8 @@ pub struct Thread {
     pub parent: i32,
     /// The CPU that it last ran on.
     pub cpu: u16,
+    /// It is a thread of the kernel's.
+    pub is_kernels: bool,
 }
 
 impl Thread {
@@ -65,6 +68,7 @@ impl Thread {
             state: stat.state,
             parent: stat.ppid,
             cpu: stat.processor? as u16,
+            is_kernels: stat.flags & StatFlags::PF_KTHREAD.bits() != 0,
         })
     }
 

@@ -22,6 +22,12 @@ pub struct Args {
     pid: Option<i32>,
 }
 
+/// Returns the memory of the module's tables, if it is loaded and will tell.
+pub fn table_bytes() -> Option<u64> {
+    let device = crate::module::is_loaded().then(Device::open)?.ok()?;
+    Some(device.status().ok()?.bytes)
+}
+
 pub fn run(args: Args) -> Result<()> {
     let device = Device::open()?;
     let out = &mut io::stdout().lock();

@@ -28,9 +28,15 @@ pub fn request<T: FromBytes + IntoBytes>(
     argument: &mut T,
 ) -> io::Result<i32> {
     assert_eq!((request >> 16 & 0x3fff) as usize, size_of::<T>());
-    assert!(![abi::GET_STACK, abi::GET_SCRIPT_STACK, abi::OPEN_MAPPED].contains(&request));
+    let others = [
+        abi::GET_STACK,
+        abi::GET_SCRIPT_STACK,
+        abi::GET_SYMBOL,
+        abi::OPEN_MAPPED,
+    ];
+    assert!(!others.contains(&request));
     // SAFETY: The module touches as many bytes as the request's number says, which is the size of
-    // `T`, and any bytes are a `T`. Only those for stacks write through pointers in theirs.
+    // `T`, and any bytes are a `T`. Only those others write through pointers in theirs.
     result(unsafe { libc::ioctl(device.as_raw_fd(), request as _, ptr::from_mut(argument)) })
 }
 
@@ -69,6 +75,20 @@ pub fn request_stack(
         frames.take(stack.depth as usize).collect(),
         argument.size as usize,
     ))
+}
+
+/// Asks the module what is at an address of the kernel's.
+pub fn request_symbol(device: &File, address: u64) -> io::Result<String> {
+    let mut text = [0_u8; 1024];
+    let symbol = abi::Symbol {
+        address,
+        text: text.as_mut_ptr() as u64,
+        size: text.len() as u64,
+    };
+    let (request, argument) = (abi::GET_SYMBOL as _, ptr::from_ref(&symbol));
+    // SAFETY: The module only reads `symbol`, and writes at most `text`.
+    let length = result(unsafe { libc::ioctl(device.as_raw_fd(), request, argument) })?;
+    Ok(String::from_utf8_lossy(&text[..length as usize]).into())
 }
 
 /// Asks the module for the file of a mapping.

@@ -127,6 +127,7 @@ impl Held {
             cookie: self.cookie,
             kernel: &self.kernel,
             user: user.or(own).unwrap_or(UserStack::empty(End::Lost)),
+            spots: None,
             space: &self.task.space,
             asked: &events[self.event].arguments,
             fields: &self.fields,

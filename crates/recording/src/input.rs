@@ -9,12 +9,13 @@ use anyhow::{anyhow, ensure, Result};
 use rustix::fs::OFlags;
 
 use crate::layout::{MAGIC, PERF_HEADER_SIZE, PERF_MAGIC};
-use crate::{Recording, Source, Stock};
+use crate::{Folder, Recording, Source, Stock};
 
-/// A recording of either kind.
+/// What a report can be made from.
 pub enum Input {
     Own(Recording),
     Stock(Stock),
+    Folder(Folder),
 }
 
 impl Input {
@@ -54,6 +55,7 @@ impl Input {
         match self {
             Input::Own(recording) => recording.flaw.as_slice(),
             Input::Stock(stock) => &stock.flaws,
+            Input::Folder(_) => &[],
         }
     }
 
@@ -61,6 +63,7 @@ impl Input {
         match self {
             Input::Own(recording) => recording,
             Input::Stock(stock) => stock,
+            Input::Folder(folder) => folder,
         }
     }
 }

@@ -53,7 +53,7 @@ pub struct EventInfo {
 impl EventInfo {
     /// Tells whether each sample weighs its own number of nanoseconds.
     pub fn is_timed(&self) -> bool {
-        self.off_cpu || matches!(self.role, Role::Calls { .. } | Role::Wall)
+        self.off_cpu || matches!(self.role, Role::Calls { .. } | Role::Wall | Role::Looks)
     }
 
     pub fn is_in_bytes(&self) -> bool {
@@ -79,6 +79,8 @@ pub enum Role {
     Allocated,
     /// Its records end calls and blocks, and are no samples.
     Marks,
+    /// Each sample is a look at a thread that waits, and has the time that it stands for as its period.
+    Looks,
     /// It has no records. Its samples are the allocated ones that are never freed.
     Live,
     /// It has no records. Its samples are those of the clock and those off the CPU.

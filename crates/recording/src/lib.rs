@@ -6,7 +6,7 @@
 //!
 //! On the way back, [`Order`] sorts records by time, and [`Replay`] is fed them one by one. It
 //! gives each whole [`Sample`] to a [`Visitor`]. A report asks a [`Source`] for that, such as a
-//! [`Recording`] on disk, or the [`Stock`] file of `perf record`.
+//! [`Recording`] on disk, the [`Stock`] file of `perf record`, or the agent's [`Folder`].
 //! [`live`] joins both ways without a file. None of this needs the module.
 
 #![forbid(unsafe_code)]
@@ -18,6 +18,7 @@ mod calls;
 mod event;
 mod features;
 mod file_sink;
+mod folder;
 mod gap;
 mod held;
 mod hits;
@@ -48,6 +49,7 @@ mod waits;
 pub use arguments::{Argument, ArgumentKind, Value};
 pub use event::Event;
 pub use file_sink::FileSink;
+pub use folder::{Choice, Folder, Placed};
 pub use gap::Gap;
 pub use input::Input;
 pub use intake::{Ending, Intake, Sink};

@@ -4,9 +4,11 @@
 //! twice: to find the names that it needs, as the namer does for a file, and then to a [`Watcher`].
 
 use std::io::{self, Read};
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -16,11 +18,12 @@ use sframe_unwind_symbols::{Collector, Saved, SharedCapture, Site, Wanted};
 use zerocopy::IntoBytes;
 
 use crate::{
-    records, Description, Ending, Event, Order, Replay, Sample, Sink, Summary, Timed, Visitor,
+    records, Description, Ending, Event, Losses, Order, Replay, Sample, Sink, Summary, Timed,
+    Visitor,
 };
 
 /// A batch is passed on with the round in which it reaches so many bytes.
-const BATCH_SIZE: usize = 4 << 20;
+const BATCH_SIZE: usize = 1 << 20;
 
 /// Receives the samples of a recording that goes on.
 pub trait Watcher: Visitor {
@@ -33,10 +36,12 @@ pub trait Watcher: Visitor {
 
 #[derive(Clone, Copy)]
 pub struct Interval {
-    /// In nanoseconds.
+    /// By the clock of the records, in nanoseconds.
+    pub start: u64,
     pub length: u64,
-    /// The samples that the recorder has lost in it.
+    /// The samples that the recorder has lost in it, and the records of tasks and mappings.
     pub lost: u64,
+    pub lost_records: u64,
     /// The recording's end has cut it short.
     pub is_last: bool,
 }
@@ -57,8 +62,8 @@ impl Stopper {
 
 struct Batch {
     records: Vec<u8>,
-    /// The length of the interval that ends with it.
-    ends: Option<u64>,
+    /// The interval that ends with it.
+    ends: Option<Range<u64>>,
     /// When sampling stopped, if it has.
     stopped: Option<u64>,
 }
@@ -66,37 +71,57 @@ struct Batch {
 pub struct LiveSink {
     /// When the replay falls behind, this blocks, and the module counts what is lost.
     batches: SyncSender<Batch>,
-    /// The first records wait for this, so that sampling begins after the replay has set itself up.
-    ready: Option<Receiver<()>>,
     stopper: Stopper,
     records: Vec<u8>,
     interval: u64,
     /// When this interval began, once sampling has.
     began: Option<u64>,
-    /// The length of one that ended with the last round. Its records are in order after the next.
-    ended: Option<u64>,
+    /// One that ended with the last round. Its records are in order after the next.
+    ended: Option<Range<u64>>,
 }
 
 pub struct Live {
     pub description: Description,
     batches: Receiver<Batch>,
-    ready: SyncSender<()>,
     capture: SharedCapture,
     stopper: Stopper,
 }
 
+/// Makes the sink of a recording.
+pub type Open<'a> = Box<dyn FnOnce(&[Event], SharedCapture) -> io::Result<LiveSink> + 'a>;
+
+/// Has `record` make a recording in this thread, and `follow` take it in another, until either has ended.
+pub fn run<T>(
+    interval: Duration,
+    stopper: &Stopper,
+    record: impl FnOnce(Open) -> Result<T>,
+    follow: impl FnOnce(&Live) -> Result<()> + Send,
+) -> Result<T> {
+    thread::scope(|scope| {
+        let mut follower = None;
+        let recorded = record(Box::new(|events, capture| {
+            let (sink, live) = channel(events, capture, interval, stopper);
+            follower = Some(thread::Builder::new().spawn_scoped(scope, move || follow(&live))?);
+            Ok(sink)
+        }));
+        let followed = follower.map_or(Ok(()), |follower| {
+            (follower.join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        });
+        followed.and(recorded)
+    })
+}
+
 /// Returns both ends of a recording that is cut into intervals.
-pub fn channel(
+fn channel(
     events: &[Event],
     capture: SharedCapture,
     interval: Duration,
     stopper: &Stopper,
 ) -> (LiveSink, Live) {
+    capture.lock().is_lean = true;
     let (sender, batches) = mpsc::sync_channel(1);
-    let (ready, is_ready) = mpsc::sync_channel(1);
     let sink = LiveSink {
         batches: sender,
-        ready: Some(is_ready),
         stopper: stopper.clone(),
         records: Vec::new(),
         interval: interval.as_nanos() as u64,
@@ -106,7 +131,6 @@ pub fn channel(
     let live = Live {
         description: Description::new(events),
         batches,
-        ready,
         capture,
         stopper: stopper.clone(),
     };
@@ -114,7 +138,7 @@ pub fn channel(
 }
 
 impl LiveSink {
-    fn send(&mut self, ends: Option<u64>, stopped: Option<u64>) {
+    fn send(&mut self, ends: Option<Range<u64>>, stopped: Option<u64>) {
         // A replay that has gone has stopped the recording, and tells why itself.
         let _ = self.batches.send(Batch {
             records: std::mem::take(&mut self.records),
@@ -126,9 +150,6 @@ impl LiveSink {
 
 impl Sink for LiveSink {
     fn append(&mut self, records: &[u8]) -> io::Result<()> {
-        if let Some(ready) = self.ready.take() {
-            let _ = ready.recv();
-        }
         self.records.extend_from_slice(records);
         Ok(())
     }
@@ -146,7 +167,7 @@ impl Sink for LiveSink {
         self.append(records::END_OF_ROUND.as_bytes())?;
         let ended = self.ended.take();
         if let Some(began) = self.began.filter(|began| now >= began + self.interval) {
-            (self.began, self.ended) = (Some(now), Some(now - began));
+            (self.began, self.ended) = (Some(now), Some(began..now));
         }
         if ended.is_some() || self.records.len() >= BATCH_SIZE {
             self.send(ended, None);
@@ -155,8 +176,9 @@ impl Sink for LiveSink {
     }
 
     fn finish(mut self, ending: Ending) -> Result<Option<Summary>> {
-        let rest = self.began.map_or(0, |it| ending.time.saturating_sub(it));
-        self.send(Some(self.ended.unwrap_or(0) + rest), Some(ending.time));
+        let start = self.ended.take().map(|it| it.start).or(self.began);
+        let start = start.map_or(ending.time, |start| start.min(ending.time));
+        self.send(Some(start..ending.time), Some(ending.time));
         Ok(None)
     }
 }
@@ -170,13 +192,7 @@ impl Live {
             Replay::new(events, watcher),
         );
         let mut collector = Collector::new(self.capture.clone(), self.description.wall_time);
-        // Reading the kernel's symbols would be among the hottest things in the first interval.
-        let mut kernel = Wanted::default();
-        kernel.names.insert(Site::kernel(0).place);
-        collector.add(kernel, scout.objects());
-        let _ = self.ready.send(());
-
-        let (mut order, mut end, mut lost) = (Order::new(0, events), 0, 0);
+        let (mut order, mut end, mut lost) = (Order::new(0, events), 0, Losses::default());
         for batch in self
             .batches
             .iter()
@@ -195,11 +211,7 @@ impl Live {
 
             let mut wanted = std::mem::take(scout.visitor).wanted;
             wanted.is_last = is_last;
-            let hit = wanted.names.iter().map(|place| place.object).collect();
-            collector.newly_unread();
-            collector.add(wanted, scout.objects());
-            (replay.visitor).names(collector.so_far(scout.objects(), &hit));
-            collector.let_go(scout.objects(), scout.last_time, || scout.in_use());
+            (replay.visitor).names(collector.answer(wanted, scout.objects()));
 
             for (bytes, (time, offset)) in records::split(&sorted).zip(places) {
                 replay.feed(Timed {
@@ -209,11 +221,22 @@ impl Live {
                 })?;
             }
             batch.stopped.map_or(Ok(()), |time| replay.end(time))?;
-            if let Some(length) = batch.ends {
-                let before = std::mem::replace(&mut lost, replay.losses().samples);
+
+            // Both have seen the same, so they give up the same address spaces, and count their turns alike.
+            let time = scout.last_time;
+            if let Some((objects, in_use)) = scout.tidy() {
+                collector.keep_only(objects, in_use, time);
+            }
+            if let Some((objects, in_use)) = replay.tidy() {
+                objects.keep_only(in_use, |_| false);
+            }
+            if let Some(times) = batch.ends {
+                let before = std::mem::replace(&mut lost, replay.losses());
                 (replay.visitor).interval(Interval {
-                    length,
-                    lost: lost - before,
+                    start: times.start,
+                    length: times.end - times.start,
+                    lost: lost.samples - before.samples,
+                    lost_records: lost.side_band - before.side_band,
                     is_last,
                 })?;
             }

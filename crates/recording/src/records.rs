@@ -20,6 +20,7 @@ pub(super) const LOST_SAMPLES: u32 = 13;
 pub(super) const SWITCH: u32 = 14;
 pub(super) const SWITCH_CPU_WIDE: u32 = 15;
 const KSYMBOL: u32 = 17;
+const CGROUP: u32 = 19;
 /// Records from this number on come from perf's tools, and have no time.
 const FIRST_TOOL_RECORD: u32 = 64;
 /// perf has retired this kind, and every version of it passes over one.
@@ -156,6 +157,11 @@ pub(super) enum Record<'a> {
         name: &'a [u8],
         is_bpf: bool,
         is_freed: bool,
+    },
+    /// A cgroup was made.
+    Cgroup {
+        id: u64,
+        path: &'a [u8],
     },
     LostRecords(u64),
     LostSamples(u64),
@@ -364,6 +370,10 @@ fn other(record: &[u8]) -> Option<Record<'_>> {
         SWITCH | SWITCH_CPU_WIDE if header.misc & MISC_PREEMPTED != 0 => {
             Record::Preempted { tid: id.tid }
         }
+        CGROUP => Record::Cgroup {
+            id: u64_at(0)?,
+            path: string_at(8)?,
+        },
         LOST => Record::LostRecords(u64_at(8)?),
         LOST_SAMPLES => Record::LostSamples(u64_at(0)?),
         _ => Record::Other,

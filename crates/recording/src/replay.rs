@@ -28,6 +28,9 @@ pub trait Visitor {
         true
     }
 
+    /// Is told of a cgroup that has been made.
+    fn cgroup(&mut self, _id: u64, _path: &[u8]) {}
+
     fn memo(&mut self, _record: &[u8]) {}
 
     /// Is shown the fields of each stack that has any, before any sample that may rely on them.
@@ -134,6 +137,21 @@ impl<'a, V: Visitor + ?Sized> Replay<'a, V> {
         spaces.flat_map(Space::objects).collect()
     }
 
+    /// Forgets the threads that are long gone. If any object may have lost its last use since the last
+    /// call, it returns them all, and those that something still refers to.
+    pub(super) fn tidy(&mut self) -> Option<(&mut Objects, FxHashSet<ObjectId>)> {
+        self.tasks.tidy(self.last_time).then_some(())?;
+        let held = (self.waits.blocked.values()).chain(self.calls.running.values());
+        let held = held.chain(self.deferred.values().flatten());
+        let held = held.flat_map(|held| [Some(held), held.waker()]).flatten();
+        let spaces = (self.tasks.spaces()).chain(held.map(|held| &*held.task.space));
+        let mut versions = FxHashSet::default();
+        let spaces = spaces.filter(|space| versions.insert(space.version));
+        let used = spaces.flat_map(|it| it.objects().chain(it.program).chain(it.generated));
+        let used = used.collect();
+        Some((&mut self.tasks.objects, used))
+    }
+
     #[inline]
     fn record(&mut self, record: Record, time: u64, offset: u64) -> Result<()> {
         match record {
@@ -147,7 +165,7 @@ impl<'a, V: Visitor + ?Sized> Replay<'a, V> {
             Record::Preempted { tid } => self.waits.preempt(tid),
             Record::Exit { tid, .. } => {
                 self.wake(tid, time)?;
-                self.tasks.exit(tid);
+                self.tasks.exit(tid, time);
             }
             Record::Mapping(mapping) => self.tasks.map(&mapping),
             Record::Comm {
@@ -181,6 +199,7 @@ impl<'a, V: Visitor + ?Sized> Replay<'a, V> {
                 self.waits.doubt_wakers();
                 self.losses.samples = self.losses.samples.saturating_add(count);
             }
+            Record::Cgroup { id, path } => self.visitor.cgroup(id, path),
             Record::KernelCode { .. } | Record::Other => {}
         }
         Ok(())
@@ -213,6 +232,7 @@ impl<'a, V: Visitor + ?Sized> Replay<'a, V> {
             cookie: None,
             kernel,
             user: *user,
+            spots: None,
             space: &task.space,
             asked: &self.events[event].arguments,
             fields,

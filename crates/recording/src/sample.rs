@@ -8,7 +8,7 @@ use sframe_unwind_symbols::{Objects, Space};
 use zerocopy::little_endian::U64;
 use zerocopy::FromBytes;
 
-use super::{arguments, Argument, Role, UserStack, Value};
+use super::{arguments, Argument, Placed, Role, UserStack, Value};
 
 /// A sample with all that belongs to it.
 #[derive(Clone)]
@@ -28,6 +28,8 @@ pub struct Sample<'a> {
     /// The kernel's frames, innermost first.
     pub kernel: &'a [U64],
     pub user: UserStack<'a>,
+    /// With these, its frames are named already, and each address is an index into them.
+    pub spots: Option<&'a [Placed]>,
     /// The mappings at the time of the sample.
     pub space: &'a Space,
     pub objects: &'a Objects,
@@ -55,6 +57,11 @@ impl Sample<'_> {
     /// Returns the address of the futex that the thread waits on.
     pub fn futex(&self) -> Option<u64> {
         words(self.fields, FieldHead::FUTEX).map(|[address]| address)
+    }
+
+    /// Returns the ID of the thread's cgroup.
+    pub fn cgroup(&self) -> Option<u64> {
+        words(self.fields, FieldHead::CGROUP).map(|[id]| id)
     }
 
     /// Returns the names and the values of a probe's arguments.

@@ -7,7 +7,9 @@ use sframe_unwind::abi::{self, RecordHeader, SampleId};
 use sframe_unwind_symbols::{FileId, Mapping};
 use zerocopy::IntoBytes;
 
-use super::records::{COMM, FORK, LOST_SAMPLES, MISC_BUILD_ID, MISC_VARIANT, MMAP2, SWITCH};
+use super::records::{
+    self, Record, COMM, FORK, LOST_SAMPLES, MISC_BUILD_ID, MISC_VARIANT, MMAP2, SWITCH,
+};
 
 const MAX_BUILD_ID: usize = 20;
 const MAX_PATH: usize = 4095;
@@ -99,6 +101,17 @@ pub fn switch_in(pid: u32, tid: u32, time: u64) -> Vec<u8> {
 /// Returns the record of samples that did not fit into the module's buffer.
 pub fn lost_samples(count: u64, time: u64) -> Vec<u8> {
     record(LOST_SAMPLES, 0, [0, 0], time, &[count.as_bytes()])
+}
+
+/// Returns the process and the thread of each record that tells of a thread, and whether that lives on.
+pub fn threads(records: &[u8]) -> impl Iterator<Item = (u32, u32, bool)> + '_ {
+    records::split(records).filter_map(|record| match records::parse(record)? {
+        Record::Fork { pid, tid, .. } => Some((pid, tid, true)),
+        // The thread that executes takes the number of its process.
+        Record::Comm { pid, tid, exec, .. } if exec => Some((pid, tid, true)),
+        Record::Exit { pid, tid } => Some((pid, tid, false)),
+        _ => None,
+    })
 }
 
 fn record(kind: u32, misc: u16, [pid, tid]: [u32; 2], time: u64, body: &[&[u8]]) -> Vec<u8> {

@@ -27,6 +27,11 @@ pub trait Source {
         true
     }
 
+    /// Tells whether it has only sums of stacks that are named already.
+    fn is_summed(&self) -> bool {
+        false
+    }
+
     /// Returns where its recorder keeps copies of programs.
     fn cache(&self) -> Option<PathBuf> {
         None

@@ -11,6 +11,8 @@ use sframe_unwind_symbols::Space;
 
 /// A thread is sampled for a moment after its exit record, so it is kept for this many more exits.
 const KEPT_EXITS: usize = 4096;
+/// A recording that goes on keeps it for no longer than these nanoseconds.
+const KEPT_TIME: u64 = 2_000_000_000;
 
 struct Thread {
     pid: u32,
@@ -43,8 +45,11 @@ pub(super) struct Tasks {
     pub objects: Objects,
     threads: FxHashMap<u32, Thread>,
     processes: FxHashMap<u32, Process>,
-    exits: VecDeque<u32>,
+    /// Each thread with the time of its exit.
+    exits: VecDeque<(u32, u64)>,
     versions: u64,
+    /// A mapping may have gone since [`Tasks::tidy`].
+    has_changed: bool,
 }
 
 impl Tasks {
@@ -89,7 +94,7 @@ impl Tasks {
         }
         let process = self.processes.entry(mapping.pid).or_default();
         let space = Rc::make_mut(&mut process.space);
-        self.versions += 1;
+        (self.versions, self.has_changed) = (self.versions + 1, true);
         space.version = self.versions;
         space.map(mapping, process.born, &mut self.objects);
     }
@@ -127,23 +132,36 @@ impl Tasks {
         (process.space, process.born) = (space, time);
     }
 
-    pub fn exit(&mut self, tid: u32) {
+    pub fn exit(&mut self, tid: u32, time: u64) {
         let Some(thread) = self.threads.get_mut(&tid) else {
             return;
         };
         thread.exited = true;
-        self.exits.push_back(tid);
+        self.exits.push_back((tid, time));
         if self.exits.len() > KEPT_EXITS {
-            let oldest = self.exits.pop_front().unwrap_or(tid);
-            if self
-                .threads
-                .get(&oldest)
-                .is_some_and(|thread| thread.exited)
-            {
-                let thread = self.threads.remove(&oldest);
-                self.leave(thread);
-            }
+            self.forget_oldest_exit();
         }
+    }
+
+    fn forget_oldest_exit(&mut self) {
+        let oldest = self.exits.pop_front().map(|(tid, _)| tid);
+        let has_exited = |tid: &u32| self.threads.get(tid).is_some_and(|thread| thread.exited);
+        let thread = (oldest.filter(has_exited)).and_then(|tid| self.threads.remove(&tid));
+        self.leave(thread);
+        self.has_changed = true;
+    }
+
+    /// Forgets the threads that are long gone by `time`. Tells whether a mapping may have gone since the last call.
+    pub fn tidy(&mut self, time: u64) -> bool {
+        while (self.exits.front()).is_some_and(|exit| exit.1.saturating_add(KEPT_TIME) < time) {
+            self.forget_oldest_exit();
+        }
+        std::mem::take(&mut self.has_changed)
+    }
+
+    /// Returns the mappings of each process that is remembered.
+    pub fn spaces(&self) -> impl Iterator<Item = &Space> {
+        self.processes.values().map(|process| &*process.space)
     }
 
     fn enter(&mut self, pid: u32, tid: u32, comm: Rc<str>) {

@@ -4,17 +4,19 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{anyhow, bail, ensure, Result};
+use jiff::Zoned;
 use sframe_unwind_common::{printable, say};
-use sframe_unwind_recording::{Input, Recording};
+use sframe_unwind_recording::{Choice, Folder, Input, Recording};
 
 use crate::flags::{percent, Selection};
 use crate::options::{Format, Group, Options, View};
 use crate::output::{Destination, Output};
+use crate::summed::Part;
 
 /// Symbolize a recording, and print or export it
 #[derive(clap::Args, Debug)]
 pub struct Args {
-    /// The recording, by `sframe record` or `perf record`; `-` is standard input
+    /// The recording, by `sframe record` or `perf record`, or the folder of `sframe agent`; `-` is standard input
     #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
     input: PathBuf,
 
@@ -64,6 +66,9 @@ pub struct Args {
 
     #[command(flatten)]
     selection: Selection,
+
+    #[command(flatten)]
+    part: Part,
 }
 
 impl Args {
@@ -91,8 +96,9 @@ impl Args {
 pub fn run(args: Args) -> Result<()> {
     let input = args.input.clone();
     let path = args.output.clone().filter(|path| path.as_os_str() != "-");
-    let options = args.options();
-    let mut recording = open(&input)?;
+    let (part, options) = (args.part.clone(), args.options());
+    let times = part.times(&Zoned::now())?;
+    let mut recording = open(&input, part.choice(&input, times, &options)?)?;
     let has_addresses = matches!(options.format, Format::Json | Format::Perf);
     let output = Output::new(path.as_deref(), &[&input], has_addresses)?;
     let written = match (options.format, &mut recording) {
@@ -103,10 +109,14 @@ pub fn run(args: Args) -> Result<()> {
     conclude(written, path.as_deref())
 }
 
-/// Opens a recording, and says what is wrong with it.
-pub(super) fn open(path: &Path) -> Result<Input> {
+/// Opens a recording, or with a `choice` a folder, and says what is wrong with it.
+pub(super) fn open(path: &Path, choice: Option<Choice>) -> Result<Input> {
     let name = Input::name(path);
-    let input = Input::open(path).map_err(|error| anyhow!("{} {error}", printable(&name)))?;
+    let input = match choice {
+        Some(choice) => Folder::open(path, choice).map(Input::Folder),
+        None => Input::open(path),
+    };
+    let input = input.map_err(|error| anyhow!("{} {error}", printable(&name)))?;
     for flaw in input.flaws() {
         say(format_args!("{name} {flaw}"));
     }

@@ -4,11 +4,12 @@ use std::ops::{Index, Range};
 
 use rustc_hash::FxHashMap;
 use sframe_unwind::stack::Source;
-use sframe_unwind_recording::Sample;
+use sframe_unwind_recording::{Placed, Sample};
 use sframe_unwind_symbols::{Function, Listing, Objects, Place, Scope, Site, Symbols};
 
 use super::frame::{Frame, Kind};
 use super::options::Options;
+use super::summed;
 
 const CACHE_BITS: u32 = 16;
 /// The multiplier of Fibonacci hashing.
@@ -45,6 +46,8 @@ pub(super) struct Frames<'a> {
     gaps: FxHashMap<(FrameId, FrameId), FrameId>,
     /// Direct-mapped, so that it does not grow with the number of processes.
     cache: Vec<Option<(Key, FrameId)>>,
+    /// By the index of a spot that is named already, its frame.
+    of_spots: Vec<FrameId>,
 }
 
 /// Tells whether the kernel's frame after this one was interrupted, and so has no return address.
@@ -62,7 +65,10 @@ fn is_exception_entry(frame: &Frame) -> bool {
 
 impl<'a> Frames<'a> {
     pub fn new(options: &'a Options, symbols: Symbols) -> Frames<'a> {
-        let cache = vec![None; 1 << CACHE_BITS];
+        Frames::with_cache(options, symbols, CACHE_BITS)
+    }
+
+    pub fn with_cache(options: &'a Options, symbols: Symbols, bits: u32) -> Frames<'a> {
         Frames {
             options,
             symbols,
@@ -70,13 +76,19 @@ impl<'a> Frames<'a> {
             during: Vec::new(),
             by_identity: FxHashMap::default(),
             gaps: FxHashMap::default(),
-            cache,
+            cache: vec![None; 1 << bits],
+            of_spots: Vec::new(),
         }
     }
 
     /// Fills `stack` with a sample's frames, innermost first: the kernel's, then the user's.
     pub fn resolve(&mut self, sample: &Sample, stack: &mut Vec<FrameId>) {
         stack.clear();
+        if let Some(spots) = sample.spots {
+            self.add_spots(spots, sample.objects);
+            let indices = sample.kernel.iter().chain(sample.user.addresses);
+            return stack.extend(indices.map(|index| self.of_spots[index.get() as usize]));
+        }
         for address in sample.kernel {
             let is_exact = stack.last().is_none_or(|&it| is_exception_entry(&self[it]));
             let address = address.get().wrapping_sub(u64::from(!is_exact));
@@ -108,6 +120,16 @@ impl<'a> Frames<'a> {
                     id
                 });
             }
+        }
+    }
+
+    fn add_spots(&mut self, spots: &[Placed], objects: &Objects) {
+        for placed in &spots[self.of_spots.len()..] {
+            if let Some(place) = placed.place {
+                self.symbols.note(objects, place.object);
+            }
+            let id = self.push(summed::frame(placed, self.options));
+            self.of_spots.push(id);
         }
     }
 
@@ -162,7 +184,7 @@ impl<'a> Frames<'a> {
     #[inline]
     fn frame(&mut self, sample: &Sample, key: Key) -> FrameId {
         let hash = (key.address ^ key.version.wrapping_mul(SPREAD)).wrapping_mul(SPREAD);
-        let slot = (hash >> (64 - CACHE_BITS)) as usize;
+        let slot = (hash >> (64 - CACHE_BITS)) as usize & (self.cache.len() - 1);
         let time = sample.head.time;
         let holds = |&(cached, id): &_| cached == key && self.during[id as usize].contains(&time);
         if let Some((_, id)) = self.cache[slot].filter(holds) {

@@ -1,5 +1,5 @@
 //! Reports: [`write()`] makes one of any source of samples, and [`run`] is the `sframe report` command.
-//! [`diff`] compares two sources, and [`watch`] makes a [`Profile`] of each interval of a live one.
+//! [`diff`] compares two sources, and [`watch()`] and [`digest()`] sum up each interval of a live one.
 //!
 //! `samples` goes through the source, `filter` chooses, `frames` names each address, and `script` adds an interpreter's frames.
 //! `labels` makes the names that are shown, and `stacks` sums them up. Each format has a file of its own.
@@ -11,6 +11,7 @@
 mod calls;
 mod command;
 pub mod diff;
+mod digest;
 mod filter;
 mod firefox;
 mod flags;
@@ -30,12 +31,14 @@ mod samples;
 mod script;
 mod span;
 mod stacks;
+mod summed;
 mod svg;
 mod text;
 mod title;
 mod tree;
 mod values;
 mod waits;
+mod watch;
 
 use std::io::{BufWriter, Write};
 
@@ -44,17 +47,19 @@ use sframe_unwind_common::{printable, say};
 use sframe_unwind_recording::{EventInfo, Role, Source};
 
 pub use self::command::{run, Args};
+pub use self::digest::{digest, Digest, Digester};
 pub use self::frame::Kind;
 pub use self::labels::Label;
-pub use self::live::watch;
 pub use self::measure::Measure;
 pub use self::options::{Format, Group, Options, Pattern, View};
 pub use self::output::Destination;
+pub use self::pprof::Owner;
 pub use self::profile::Profile;
 use self::samples::Samples;
 pub use self::span::Window;
 pub use self::stacks::Total;
 pub use self::tree::Row;
+pub use self::watch::watch;
 pub use sframe_unwind_script::Shown;
 
 /// Writes a report on the samples of `source`. An error of `out` is an [`std::io::Error`].
@@ -130,7 +135,9 @@ fn choose_events(options: &Options, source: &dyn Source) -> Result<Vec<usize>> {
     if shown.len() == 1 || matches!(options.format, Format::Text | Format::Json) {
         return Ok(shown);
     }
-    let index = events.iter().position(|event| event.off_cpu).unwrap_or(0);
+    // The agent always samples the CPUs, and a recording has waits because they were asked for.
+    let waits = events.iter().position(|event| event.off_cpu);
+    let index = waits.filter(|_| !source.is_summed()).unwrap_or(0);
     let name = printable(&events[index].name);
     say(format_args!("showing {name}; --event chooses from {names}"));
     Ok(vec![index])

@@ -1,106 +1,85 @@
-//! Sums up each interval of a recording that goes on. Nothing is kept from one to the next.
+//! Names the samples of a recording that goes on, for what sums up each interval of it.
 
 use anyhow::Result;
 use sframe_unwind_recording::live::{Interval, Live, Watcher};
-use sframe_unwind_recording::{EventInfo, Sample, Shares, Visitor};
+use sframe_unwind_recording::{Sample, Visitor};
 use sframe_unwind_symbols::{Saved, Search, Symbols};
 
 use crate::filter::Filter;
-use crate::frames::Frames;
-use crate::labels::{Detail, LabelId, Labels};
+use crate::frames::{FrameId, Frames};
 use crate::options::Options;
-use crate::profile::Profile;
-use crate::stacks::{Stacks, Total};
-use crate::title::Programs;
+use crate::stacks::Total;
 
-/// Calls `each` with the first event's profile of every interval, until the recording ends.
-pub fn watch(
+/// The frames of one batch are few.
+const CACHE_BITS: u32 = 12;
+
+/// Keeps nothing from one interval to the next.
+pub(super) trait Tally {
+    /// Takes a sample that has passed the filters, and its frames, innermost first.
+    fn add(&mut self, sample: &Sample, stack: &[FrameId], frames: &Frames);
+
+    /// Is told that frames will be numbered anew.
+    fn forget_frames(&mut self);
+
+    fn cgroup(&mut self, _id: u64, _path: &[u8]) {}
+
+    /// `idle` is what was left out of the first event as the idle task's.
+    fn interval(&mut self, interval: Interval, idle: Total) -> Result<()>;
+}
+
+/// Returns when the recording has ended. `events` are the indices of those to keep.
+pub(super) fn follow(
     live: &Live,
     options: &Options,
-    each: impl FnMut(Profile) -> Result<()>,
+    events: Vec<usize>,
+    tally: impl Tally,
 ) -> Result<()> {
-    let events = &live.description.events;
-    live.replay(&mut Tally {
+    live.replay(&mut Namer {
         options,
-        event: &events[0],
-        filter: Filter::new(options, events, vec![0], None),
+        filter: Filter::new(options, &live.description.events, events, None),
         frames: frames(options, Vec::new()),
-        labels: Labels::new(options, Detail::Kinds),
-        path: Vec::new(),
-        sums: Sums::default(),
-        each,
+        tally,
     })
 }
 
 fn frames(options: &Options, names: Vec<Saved>) -> Frames<'_> {
-    Frames::new(options, Symbols::new(Search::here(0), names))
+    Frames::with_cache(options, Symbols::new(Search::here(0), names), CACHE_BITS)
 }
 
-#[derive(Default)]
-struct Sums {
-    stacks: Stacks,
-    total: Total,
-    shares: Shares,
-    programs: Programs,
-}
-
-struct Tally<'a, F> {
+struct Namer<'a, T> {
     options: &'a Options,
-    event: &'a EventInfo,
     filter: Filter<'a>,
     frames: Frames<'a>,
-    labels: Labels<'a>,
-    path: Vec<LabelId>,
-    sums: Sums,
-    each: F,
+    tally: T,
 }
 
-impl<F> Visitor for Tally<'_, F> {
+impl<T: Tally> Visitor for Namer<'_, T> {
     fn sample(&mut self, sample: &Sample) -> Result<()> {
-        if sample.is_own_work() {
-            return Ok(());
-        }
-        let sums = &mut self.sums;
-        Ok(self
-            .filter
-            .pass(sample, &mut self.frames, |sample, stack, frames, _| {
-                self.labels.path(sample, stack, frames, &mut self.path);
-                sums.stacks.add(&self.path, sample.weight);
-                sums.total.add(sample.weight);
-                sums.shares.add(sample);
-                sums.programs.add(sample);
-                Ok(())
-            })?)
+        let add = |sample: &Sample, stack: &[FrameId], frames: &Frames, _: &_| {
+            self.tally.add(sample, stack, frames);
+            Ok(())
+        };
+        Ok(self.filter.pass(sample, &mut self.frames, add)?)
     }
 
     fn fields(&mut self, fields: &[u8]) {
         self.filter.scripts.decoder.learn(fields);
     }
+
+    fn cgroup(&mut self, id: u64, path: &[u8]) {
+        self.tally.cgroup(id, path);
+    }
 }
 
-impl<F: FnMut(Profile) -> Result<()>> Watcher for Tally<'_, F> {
+impl<T: Tally> Watcher for Namer<'_, T> {
     fn names(&mut self, names: Vec<Saved>) {
         self.frames = frames(self.options, names);
         self.filter.scripts.forget_frames();
-        self.labels.forget_frames();
+        self.tally.forget_frames();
     }
 
     fn interval(&mut self, interval: Interval) -> Result<()> {
-        let sums = std::mem::take(&mut self.sums);
-        let labels = std::mem::replace(&mut self.labels, Labels::new(self.options, Detail::Kinds));
-        let host = rustix::system::uname()
-            .nodename()
-            .to_string_lossy()
-            .into_owned();
-        (self.each)(Profile {
-            title: (sums.programs).title(self.event, Some(&host), interval.length),
-            event: self.event.clone(),
-            interval,
-            total: sums.total,
-            idle: std::mem::take(&mut self.filter.idle[0]),
-            shares: sums.shares,
-            stacks: sums.stacks.into_vec(),
-            labels: labels.list,
-        })
+        let idle = std::mem::take(&mut self.filter.idle[0]);
+        self.tally.interval(interval, idle)
     }
 }

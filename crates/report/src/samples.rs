@@ -147,6 +147,7 @@ impl<'a> Samples<'a> {
         }
         self.idle = filter.idle;
         if filter.kept > 0
+            && !self.source.is_summed()
             && (self.options.inline || (self.options.lines && !filter.has_scripts))
             && !self.frames.symbols.has_dwarf()
         {

@@ -71,6 +71,8 @@ impl Scripts {
     /// Is told that frames will be numbered anew.
     pub fn forget_frames(&mut self) {
         self.ids.clear();
+        self.stack = None;
+        self.decoder.shrink();
     }
 
     /// Returns the user's machine frames of the latest sample, if it has a script.

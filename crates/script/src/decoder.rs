@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
-use sframe_unwind::abi::{BlobHead, FieldHead, ScriptEntry, ScriptHead, SubjectHead};
+use sframe_unwind::abi::{self, BlobHead, FieldHead, ScriptEntry, ScriptHead, SubjectHead};
 use sframe_unwind::stack::End;
 use zerocopy::FromBytes;
 
@@ -74,8 +74,9 @@ impl Raw<'_> {
 #[derive(Default)]
 pub struct Decoder {
     functions: Vec<Function>,
-    /// `None` stands for what is no function, though a frame led to it.
-    by_key: FxHashMap<u64, Option<FunctionId>>,
+    /// Each with the number of its description. `None` stands for what is no function, though a frame led to it.
+    by_key: FxHashMap<u64, (Option<FunctionId>, u32)>,
+    described: u32,
     by_description: FxHashMap<(u32, Box<[u8]>), FunctionId>,
 }
 
@@ -88,11 +89,39 @@ impl Decoder {
                 (FieldHead::SCRIPT, Some((head, _))) => dialect = u64::from_le_bytes(*head) as u32,
                 (FieldHead::SUBJECT, Some((key, rest))) => {
                     let id = self.intern((dialect, rest.into()), bytes);
-                    self.by_key.insert(u64::from_le_bytes(*key), id);
+                    self.described = self.described.wrapping_add(1);
+                    (self.by_key).insert(u64::from_le_bytes(*key), (id, self.described));
                 }
                 _ => {}
             }
         }
+    }
+
+    /// Forgets the descriptions that the module no longer relies on, if there are many. That changes the IDs.
+    pub fn shrink(&mut self) {
+        /// One more than the module has, since records of two CPUs may come in either order.
+        const KEPT: usize = 3;
+        if self.by_key.len() < (KEPT + 1) * abi::KEY_SETS {
+            return;
+        }
+        let mut keys = Vec::from_iter(self.by_key.drain());
+        keys.sort_unstable_by_key(|&(key, (_, number))| {
+            (abi::key_set(key), self.described.wrapping_sub(number))
+        });
+        let mut old = Vec::from_iter(self.functions.drain(..).map(Some));
+        let mut new_ids = vec![None; old.len()];
+        let sets = keys.chunk_by(|a, b| abi::key_set(a.0) == abi::key_set(b.0));
+        for &(key, (id, number)) in sets.flat_map(|set| set.iter().take(KEPT)) {
+            let id = id.and_then(|id| {
+                if let Some(function) = old[id as usize].take() {
+                    new_ids[id as usize] = Some(self.functions.len() as FunctionId);
+                    self.functions.push(function);
+                }
+                new_ids[id as usize]
+            });
+            self.by_key.insert(key, (id, number));
+        }
+        (self.by_description).retain(|_, id| new_ids[*id as usize].map(|new| *id = new).is_some());
     }
 
     fn intern(&mut self, identity: (u32, Box<[u8]>), field: &[u8]) -> Option<FunctionId> {
@@ -140,7 +169,7 @@ impl Decoder {
     /// Returns the function of a frame, or why the stack ends before that frame.
     pub(crate) fn function_of(&self, entry: &ScriptEntry) -> Result<(FunctionId, &Code), End> {
         let id = self.by_key.get(&entry.key).ok_or(End::Lost)?;
-        let id = id.ok_or(End::BadStack)?;
+        let id = id.0.ok_or(End::BadStack)?;
         Ok((id, &self.function(id).code))
     }
 

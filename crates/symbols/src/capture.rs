@@ -19,7 +19,7 @@ use super::bounds::Bounds;
 use super::code::Code;
 use super::elf::{Elf, Facts};
 use super::kernel_changes::KernelChanges;
-use super::object::{is_shared_memory, Origin};
+use super::object::{is_shared_memory, Objects, Origin};
 use super::open::{self, Silent};
 use super::perf_map::Follower;
 use super::table::Table;
@@ -29,6 +29,8 @@ use crate::mapping::{FileId, Mapping};
 /// The most to read for the copy of one file, which holds up the recorder, and to keep of all.
 const MAX_COPY: u64 = 8 << 20;
 const MAX_COPIES: usize = 64 << 20;
+/// Where memory counts, larger files are held open while there are descriptors.
+const LEAN_COPY: u64 = 128 << 10;
 const MAX_DESCRIPTORS: usize = 256;
 /// About what a file costs beside its symbols.
 const OVERHEAD: usize = 1024;
@@ -87,6 +89,9 @@ pub trait Module: Send {
     /// Returns the latest time at which a file's mtime may have been set, if it watches for that.
     fn retimed(&self, file: &File) -> Option<u64>;
 
+    /// Describes an address of the kernel's as its `%pS` does, if we may see such addresses.
+    fn kernel_symbol(&self, address: u64) -> Option<String>;
+
     /// Is shown each new file before its symbols are read. Tells whether it wants to see the file of
     /// each later mapping of that build too, which may be another copy.
     fn offer(&mut self, file: &File, name: &str) -> bool;
@@ -137,6 +142,8 @@ pub struct Capture {
     pub writes: Option<Writes>,
     pub perf_maps: Follower,
     pub kernel: KernelChanges,
+    /// Its files are [given up](Capture::keep_only) soon after their last use, and it is to take little memory.
+    pub is_lean: bool,
     bytes: usize,
     descriptors: usize,
     /// What was added to those two since [`Capture::is_filling`] last said so.
@@ -247,6 +254,31 @@ impl Capture {
         true
     }
 
+    /// Tells whether it holds a file that was mapped at `time` or later.
+    pub(super) fn was_mapped_since(&self, origin: &Origin, time: u64) -> bool {
+        (self.objects.get(origin)).is_some_and(|secured| secured.mapped >= time)
+    }
+
+    /// Forgets all that is from before `time`, but for what `objects` need.
+    pub(super) fn keep_only(&mut self, objects: &Objects, time: u64) {
+        let is_needed = |origin: &Origin| objects.find(origin).is_some();
+        for origin in Vec::from_iter(self.objects.keys().filter(|it| !is_needed(it)).cloned()) {
+            self.forget(&origin, time);
+        }
+        let stays = |origin: &Origin| is_needed(origin) || self.objects.contains_key(origin);
+        self.sources.retain(|origin, _| stays(origin));
+        self.kinds.retain(|origin, _| stays(origin));
+        self.mappers.retain(|origin, _| stays(origin));
+        self.unread.retain(|origin, _| stays(origin));
+        self.searched.retain(stays);
+        self.newly_unread.clear();
+        if let Some(writes) = &mut self.writes {
+            writes.keep_only(self.sources.values().filter_map(Source::mark), time);
+        }
+        self.perf_maps.keep_only(&objects.generators(), time);
+        self.kernel.forget_freed(time);
+    }
+
     /// Takes the last look at the names that change with time.
     pub(super) fn end(&mut self) {
         self.perf_maps.finish();
@@ -336,7 +368,11 @@ impl Capture {
         } else {
             elf.unwind_bytes()
         };
-        let is_small = elf.symbol_bytes.saturating_add(unwind_bytes) <= MAX_COPY;
+        let limit = match self.is_lean && self.descriptors < MAX_DESCRIPTORS {
+            true => LEAN_COPY,
+            false => MAX_COPY,
+        };
+        let is_small = elf.symbol_bytes.saturating_add(unwind_bytes) <= limit;
         let facts = elf.facts.clone();
         let (contents, bytes) = if is_small && self.bytes < MAX_COPIES {
             let table = elf.symbols();

@@ -10,6 +10,7 @@ use super::calls::Calls;
 use super::capture::{Capture, SharedCapture, Unread};
 use super::code::Code;
 use super::elf::{Elf, Facts};
+use super::kernel_names::KernelNames;
 use super::names::Names;
 use super::object::{ObjectId, Objects, Origin, Place};
 use super::perf_map::lineage;
@@ -60,6 +61,7 @@ pub struct Collector {
     began: u64,
     found: BTreeMap<ObjectId, Found>,
     pub kinds: FxHashMap<Place, Code>,
+    kernel: KernelNames,
     lines_due: Instant,
 }
 
@@ -71,6 +73,7 @@ impl Collector {
             began,
             found: BTreeMap::new(),
             kinds: FxHashMap::default(),
+            kernel: KernelNames::default(),
             lines_due: Instant::now(),
         }
     }
@@ -141,6 +144,21 @@ impl Collector {
     ) -> Vec<Item> {
         let (origin, search) = (&objects[object].origin, Search::here(self.began));
         let found = self.found.entry(object).or_default();
+        let mut asked = Vec::new();
+        if *origin == Origin::Kernel {
+            offsets.names.retain(|&address| {
+                let Some((code, name)) = self.kernel.find(&self.capture, address) else {
+                    return true;
+                };
+                found.hits.insert(address);
+                let item = Item::Symbol(code.start, code.end - code.start, name);
+                asked.extend(found.items.insert(item.clone()).then_some(item));
+                false
+            });
+            if offsets.names.is_empty() {
+                return asked;
+            }
+        }
         let (captured, root, file_kind) = {
             let mut capture = self.capture.lock();
             let kind = capture.kinds.get(origin).copied();
@@ -189,7 +207,7 @@ impl Collector {
             found.facts = names.facts.clone();
         }
         items.retain(|item| found.items.insert(item.clone()));
-        items
+        [asked, items].concat()
     }
 
     /// Gives up the deleted files that no sample can need any more, and others if room is short.
@@ -220,17 +238,32 @@ impl Collector {
         }
     }
 
-    /// Returns all that has been found so far of the objects that were `hit`.
-    pub fn so_far(&self, objects: &Objects, hit: &FxHashSet<ObjectId>) -> Vec<Saved> {
-        let hit: FxHashSet<_> = (hit.iter().flat_map(|&it| lineage(objects, it))).collect();
-        let whole = |object: ObjectId| {
-            let found = self.found.get(&object)?;
+    /// Returns all that is to be known of some places, and keeps no note of them.
+    pub fn answer(&mut self, wanted: Wanted, objects: &Objects) -> Vec<Saved> {
+        let is_last = wanted.is_last;
+        if is_last {
+            self.capture.lock().end();
+        }
+        let mut all = Vec::new();
+        for (object, offsets) in by_object(wanted, objects) {
+            self.look_up(objects, object, offsets, is_last);
+            let found = self.found.entry(object).or_default();
             let lines = found.lines(&mut self.capture.lock(), objects, object);
             let mut saved = Saved::of(&objects[object].origin, &found.facts, &found.items);
             saved.is_final = true;
-            Some(saved.with_lines(&lines))
-        };
-        hit.into_iter().filter_map(whole).collect()
+            all.push(saved.with_lines(&lines));
+            (found.hits, found.items) = Default::default();
+        }
+        all
+    }
+
+    /// Removes the objects that are not `in_use` by `time`, and all that is known of them.
+    pub fn keep_only(&mut self, objects: &mut Objects, in_use: FxHashSet<ObjectId>, time: u64) {
+        let mut capture = self.capture.lock();
+        for object in objects.keep_only(in_use, |origin| capture.was_mapped_since(origin, time)) {
+            self.found.remove(&object);
+        }
+        capture.keep_only(objects, time);
     }
 
     /// Returns what a recording must hold to be reported anywhere.

@@ -105,6 +105,19 @@ impl KernelChanges {
         }
     }
 
+    /// Forgets the code that was freed before `time`.
+    pub(super) fn forget_freed(&mut self, time: u64) {
+        let ends = (self.lines.iter()).filter(|it| it.name.is_empty() && it.began.end < time);
+        let freed: BTreeMap<_, _> = ends.map(|it| (it.code.start, it.began.end)).collect();
+        (self.lines).retain(|it| {
+            freed
+                .get(&it.code.start)
+                .is_none_or(|&at| it.began.end > at)
+        });
+        let starts: FxHashSet<_> = self.lines.iter().map(|it| it.code.start).collect();
+        self.announced.retain(|start| starts.contains(start));
+    }
+
     /// Returns the lines so far for `wanted` code.
     pub(super) fn lines(&self, wanted: impl Fn(&Range<u64>) -> bool) -> Vec<Line> {
         let mut lines = self.lines.clone();

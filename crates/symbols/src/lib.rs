@@ -25,6 +25,7 @@ mod go;
 mod jitdump;
 mod kernel;
 mod kernel_changes;
+mod kernel_names;
 mod live;
 mod mapping;
 mod mini_debug_info;
@@ -251,6 +252,11 @@ impl Symbols {
     /// Tells whether any lookup has found debug information.
     pub fn has_dwarf(&self) -> bool {
         self.has_sources || self.loaded.values().any(Names::has_dwarf)
+    }
+
+    /// Has [`Symbols::build_id`] know an object in which nothing is looked up.
+    pub fn note(&mut self, objects: &Objects, object: ObjectId) {
+        self.names(objects, object);
     }
 
     /// Returns the build ID of an object in which something was looked up.

@@ -5,7 +5,7 @@ use std::ops::{Index, Range};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use sframe_unwind_common::{decode, hex};
 
 use super::revision;
@@ -132,6 +132,13 @@ impl Origin {
         }
     }
 
+    fn generator(&self) -> Option<u32> {
+        match *self {
+            Origin::Anonymous { pid, .. } => Some(pid),
+            _ => None,
+        }
+    }
+
     fn name(&self) -> String {
         match self {
             Origin::Kernel => "[kernel]".into(),
@@ -195,9 +202,13 @@ impl Site {
     }
 }
 
+const IN_USE: &str = "an object stays while anything refers to it";
+
 /// The objects of a recording.
 pub struct Objects {
-    list: Vec<Object>,
+    list: Vec<Option<Object>>,
+    /// The empty places of the list.
+    free: Vec<ObjectId>,
     ids: FxHashMap<Origin, ObjectId>,
     /// By process number, its latest address space and that one's turn.
     latest: FxHashMap<u32, (ObjectId, u32)>,
@@ -221,12 +232,12 @@ impl Objects {
 
     /// Adds the object for the generated code of an address space that began at `born`.
     pub fn address_space(&mut self, pid: u32, born: u64, parent: Option<ObjectId>) -> ObjectId {
-        let turn = self.latest.get(&pid).map_or(0, |&(before, turn)| {
-            self.list[before.0 as usize].life.end = born;
+        let turn = self.latest.get(&pid).copied().map_or(0, |(before, turn)| {
+            self.get_mut(before).life.end = born;
             turn + 1
         });
         let id = self.intern(Origin::Anonymous { pid, turn });
-        let object = &mut self.list[id.0 as usize];
+        let object = self.get_mut(id);
         (object.life.start, object.parent) = (born, parent);
         self.latest.insert(pid, (id, turn));
         id
@@ -237,18 +248,58 @@ impl Objects {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Object> {
-        self.list.iter()
+        self.list.iter().flatten()
+    }
+
+    /// Returns the processes whose generated code is among them.
+    pub(super) fn generators(&self) -> FxHashSet<u32> {
+        (self.iter().filter_map(|it| it.origin.generator())).collect()
+    }
+
+    /// Removes the objects that are neither `kept`, nor needed by those, nor accepted by `stays`.
+    /// Returns their IDs, which later ones will get.
+    pub fn keep_only(
+        &mut self,
+        mut kept: FxHashSet<ObjectId>,
+        stays: impl Fn(&Origin) -> bool,
+    ) -> Vec<ObjectId> {
+        let mut pending = Vec::from_iter(kept.iter().copied());
+        while let Some(id) = pending.pop() {
+            // The latest address space of a number has the count of its turns.
+            let latest = (self[id].origin.generator()).and_then(|pid| self.latest.get(&pid));
+            let needed = self[id].parent.into_iter().chain(latest.map(|it| it.0));
+            pending.extend(needed.filter(|&id| kept.insert(id)));
+        }
+        kept.insert(Objects::KERNEL);
+        let mut gone = Vec::new();
+        self.ids.retain(|origin, id| {
+            let stays = kept.contains(id) || stays(origin);
+            gone.extend((!stays).then_some(*id));
+            stays
+        });
+        gone.iter().for_each(|id| self.list[id.0 as usize] = None);
+        (self.latest).retain(|_, (id, _)| self.list[id.0 as usize].is_some());
+        self.free.extend(&gone);
+        gone
+    }
+
+    fn get_mut(&mut self, id: ObjectId) -> &mut Object {
+        self.list[id.0 as usize].as_mut().expect(IN_USE)
     }
 
     fn intern(&mut self, origin: Origin) -> ObjectId {
         *self.ids.entry(origin).or_insert_with_key(|origin| {
-            self.list.push(Object {
+            let id = self.free.pop().unwrap_or_else(|| {
+                self.list.push(None);
+                ObjectId(self.list.len() as u32 - 1)
+            });
+            self.list[id.0 as usize] = Some(Object {
                 name: origin.name(),
                 origin: origin.clone(),
                 life: 0..u64::MAX,
                 parent: None,
             });
-            ObjectId(self.list.len() as u32 - 1)
+            id
         })
     }
 }
@@ -257,6 +308,7 @@ impl Default for Objects {
     fn default() -> Objects {
         let mut objects = Objects {
             list: Vec::new(),
+            free: Vec::new(),
             ids: FxHashMap::default(),
             latest: FxHashMap::default(),
         };
@@ -269,6 +321,6 @@ impl Index<ObjectId> for Objects {
     type Output = Object;
 
     fn index(&self, id: ObjectId) -> &Object {
-        &self.list[id.0 as usize]
+        self.list[id.0 as usize].as_ref().expect(IN_USE)
     }
 }

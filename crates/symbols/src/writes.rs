@@ -11,7 +11,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::fs::{AtFlags, StatxFlags};
 use sframe_unwind_common::clock;
@@ -92,6 +92,20 @@ impl Writes {
         };
         let latest = self.changes.entry(inode).or_insert(new).latest;
         Some(Mark { inode, latest })
+    }
+
+    /// Stops watching all files but these. News from `time` on is kept.
+    pub(super) fn keep_only(&mut self, marks: impl Iterator<Item = Mark>, time: u64) {
+        let kept: FxHashSet<_> = marks.map(|mark| mark.inode).collect();
+        self.polled.retain(|(_, inode), _| kept.contains(inode));
+        (self.changes).retain(|inode, changes| kept.contains(inode) || changes.shared >= time);
+        self.inodes.retain(|&watch, inode| {
+            if let (false, Some(inotify)) = (kept.contains(inode), &self.inotify) {
+                // It fails if the file has just gone.
+                let _ = inotify::remove_watch(inotify, watch);
+            }
+            kept.contains(inode)
+        });
     }
 
     /// Tells whether nothing was heard of a file since it was marked.

@@ -18,16 +18,13 @@ mod targets;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
-use std::thread;
 use std::time::Duration;
 
 use anyhow::{ensure, Result};
 use sframe_unwind_common::parse;
 use sframe_unwind_recorder::record;
-use sframe_unwind_recording::live::{self, LiveSink, Stopper};
-use sframe_unwind_recording::Event;
+use sframe_unwind_recording::live::{self, Open, Stopper};
 use sframe_unwind_report::{Options, Profile, Shown};
-use sframe_unwind_symbols::SharedCapture;
 
 use self::screen::Screen;
 use self::state::State;
@@ -75,9 +72,6 @@ impl Args {
         &self.targets.0
     }
 }
-
-/// Makes the sink of a recording.
-pub type Open<'a> = Box<dyn FnOnce(&[Event], SharedCapture) -> io::Result<LiveSink> + 'a>;
 
 /// Returns the code to exit with.
 pub fn run(Args { targets, display }: Args) -> Result<ExitCode> {
@@ -131,17 +125,7 @@ fn follow<T>(
         }
         each(profile)
     };
-    thread::scope(|scope| {
-        let mut replayer = None;
-        let recorded = record(Box::new(|events, capture| {
-            let (sink, live) = live::channel(events, capture, display.interval, stopper);
-            let replay = move || sframe_unwind_report::watch(&live, options, counted);
-            replayer = Some(thread::Builder::new().spawn_scoped(scope, replay)?);
-            Ok(sink)
-        }));
-        let replayed = replayer.map_or(Ok(()), |replayer| {
-            (replayer.join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        });
-        replayed.and(recorded)
+    live::run(display.interval, stopper, record, |live| {
+        sframe_unwind_report::watch(live, options, counted)
     })
 }

@@ -83,7 +83,7 @@ fn short_life(app: &Program, pid: u32) -> Vec<u8> {
 }
 
 /// Stands in for the recorder. The files `shift`, `scatter` and `end` in its folder steer it.
-fn record(open: top::Open) -> anyhow::Result<()> {
+fn record(open: sframe_unwind_recording::live::Open) -> anyhow::Result<()> {
     let names = ["main", "parse", "store", "hash", "late", HOSTILE];
     let app = Program::with_functions(env::current_dir()?.join("app.so"), &names, &[]);
     let event = abi::Event {

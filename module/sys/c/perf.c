@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Kernel counters, and the kernel's half of a sample. */
 
+#include <linux/capability.h>
 #include <linux/hw_breakpoint.h>
+#include <linux/kallsyms.h>
 #include <linux/perf_event.h>
 #include <linux/stacktrace.h>
 #include <linux/trace_events.h>
+#include <linux/uaccess.h>
 #ifdef CONFIG_X86_64
 #include <asm/unwind.h>
 #endif
@@ -143,6 +146,20 @@ u64 sf_perf_runtime(struct perf_event *event, const u64 *identity)
 void sf_perf_close(struct perf_event *event)
 {
 	perf_event_release_kernel(event);
+}
+
+/* Enough questions give away where the kernel lies, so it takes the right that kallsyms does. */
+long sf_perf_symbol(u64 address, u64 text, u64 size)
+{
+	char buffer[KSYM_SYMBOL_LEN];
+	size_t length;
+
+	if (!ns_capable_noaudit(&init_user_ns, CAP_SYSLOG))
+		return -EACCES;
+	length = sprint_symbol(buffer, address);
+	if (length > size || length > sizeof(buffer))
+		return -ENOSPC;
+	return copy_to_user(u64_to_user_ptr(text), buffer, length) ? -EFAULT : length;
 }
 
 #ifdef CONFIG_X86_64

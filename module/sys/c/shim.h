@@ -269,6 +269,7 @@ bool sf_perf_follows_identity(struct task_struct *task, const u64 *identity);
 u64 sf_perf_runtime(struct perf_event *event, const u64 *identity);
 void sf_perf_close(struct perf_event *event);
 size_t sf_perf_kernel_frames(struct pt_regs *regs, u64 *frames, size_t room);
+long sf_perf_symbol(u64 address, u64 text, u64 size);
 
 /* tracepoint.c */
 enum sf_point { SF_EXIT, SF_BEFORE_EXEC, SF_AFTER_EXEC, SF_FORK };

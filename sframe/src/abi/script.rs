@@ -12,6 +12,15 @@ pub const MAX_SCRIPT_READS: u32 = 1 << 15;
 /// The most bytes of fields that [`GET_SCRIPT_STACK`](super::GET_SCRIPT_STACK) gives.
 pub const MAX_SCRIPT_BYTES: usize = 1 << 19;
 
+/// Returns the one of [`KEY_SETS`] that the key of a subject belongs to. A recording relies on a
+/// description only until two more of its set have been given.
+pub const fn key_set(key: u64) -> usize {
+    (key >> 32) as usize % KEY_SETS
+}
+
+/// See [`key_set`].
+pub const KEY_SETS: usize = 1 << 14;
+
 plain! {
     /// Takes the word at a base plus `offset`, shifts it to the right, and keeps the bits of `mask`.
     /// With a mask of 0 it is *absent*: it reads nothing and gives 0.

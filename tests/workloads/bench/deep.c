@@ -5,13 +5,16 @@
  *
  * steady     The stack never changes.
  * shifting   The stack is built anew, at another address, several times between two samples.
+ * random     So is it here, of functions that are drawn anew from 256 for each depth.
  * libraries  As steady, with COUNT libraries loaded from lib/1.so and so on.
- * processes  COUNT processes pass the loop round, a thousand times in all.
+ * processes  COUNT processes pass the loop round, after two or three samples each.
+ * threads    COUNT threads of one process do.
  */
 
 #include <alloca.h>
 #include <dlfcn.h>
 #include <err.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,7 +24,7 @@
 #include <unistd.h>
 
 #define MAX_DEPTH 1000
-#define HANDOVERS 1000
+#define TURNS_PER_HANDOVER 5000
 #define TURNS_PER_SHIFT 700
 #define NO_INLINE __attribute__((noipa))
 
@@ -95,6 +98,50 @@ static long (*const levels[MAX_DEPTH])(void) = {
 	HUNDRED_NAMES(5) HUNDRED_NAMES(6) HUNDRED_NAMES(7) HUNDRED_NAMES(8) HUNDRED_NAMES(9)
 };
 
+/* Each of these calls whichever of them the next number of the path names. The path ends at spin(). */
+static long (*const links[257])(const unsigned short *path);
+
+#define LINK(n)                                                         \
+	static NO_INLINE long link_##n(const unsigned short *path)      \
+	{                                                               \
+		volatile long locals[1 + 0x##n % 8 * 2];                \
+                                                                        \
+		locals[0] = 0;                                          \
+		return links[*path](path + 1) + locals[0];              \
+	}
+#define LINK_NAME(n) link_##n,
+#define SIXTEEN(X, n)                                                   \
+	X(n##0) X(n##1) X(n##2) X(n##3) X(n##4) X(n##5) X(n##6) X(n##7) \
+	X(n##8) X(n##9) X(n##a) X(n##b) X(n##c) X(n##d) X(n##e) X(n##f)
+#define ALL_LINKS(X)                                                    \
+	SIXTEEN(X, 0) SIXTEEN(X, 1) SIXTEEN(X, 2) SIXTEEN(X, 3)         \
+	SIXTEEN(X, 4) SIXTEEN(X, 5) SIXTEEN(X, 6) SIXTEEN(X, 7)         \
+	SIXTEEN(X, 8) SIXTEEN(X, 9) SIXTEEN(X, a) SIXTEEN(X, b)         \
+	SIXTEEN(X, c) SIXTEEN(X, d) SIXTEEN(X, e) SIXTEEN(X, f)
+
+ALL_LINKS(LINK)
+
+static NO_INLINE long last_link(const unsigned short *path)
+{
+	(void)path;
+	return spin();
+}
+
+static long (*const links[257])(const unsigned short *path) = { ALL_LINKS(LINK_NAME) last_link };
+
+static NO_INLINE void follow_random_path(int depth)
+{
+	static unsigned long state = 1;
+	unsigned short path[MAX_DEPTH];
+
+	for (int i = 0; i < depth - 1; i++) {
+		state = state * 6364136223846793005 + 1;
+		path[i] = state >> 56;
+	}
+	path[depth - 1] = 256;
+	links[path[0]](path + 1);
+}
+
 /* Lets the recorder get done with the start of the program, which is no sample's cost. */
 static long begin(void)
 {
@@ -123,18 +170,36 @@ static void load_libraries(int count)
 
 enum order { REHEARSE, WORK, QUIT };
 
-static NO_INLINE void serve(int orders, int answers, long (*top)(void))
+struct worker {
+	int orders[2], answers;
+	long (*top)(void);
+	pthread_t thread;
+};
+
+static NO_INLINE void *serve(void *argument)
 {
-	const long share = turns;
+	const struct worker *worker = argument;
 	char order;
 
-	while (read(orders, &order, 1) == 1 && order != QUIT) {
-		turns = order == WORK ? share : 0;
-		top();
-		if (write(answers, &order, 1) != 1)
+	while (read(worker->orders[0], &order, 1) == 1 && order != QUIT) {
+		turns = order == WORK ? TURNS_PER_HANDOVER : 0;
+		worker->top();
+		if (write(worker->answers, &order, 1) != 1)
 			_exit(1);
 	}
-	_exit(0);
+	return NULL;
+}
+
+static void start(struct worker *worker, int as_thread)
+{
+	pid_t child = as_thread ? 1 : fork();
+
+	if (child < 0 || (as_thread && pthread_create(&worker->thread, NULL, serve, worker)))
+		err(1, "cannot start a worker");
+	if (child == 0) {
+		serve(worker);
+		_exit(0);
+	}
 }
 
 static void ask(int orders, int answers, char order)
@@ -143,35 +208,38 @@ static void ask(int orders, int answers, char order)
 		err(1, "a child is gone");
 }
 
-/* Each child waits for an order on its own pipe, and answers on one for all. Returns the time. */
-static NO_INLINE long pass_round(int count, long (*top)(void))
+/* Each worker waits for an order on its own pipe, and answers on one for all. Returns the time. */
+static NO_INLINE long pass_round(int count, int as_threads, long (*top)(void))
 {
 	const struct rlimit files = { 4096, 4096 };
-	int answers[2], (*orders)[2] = calloc(count, sizeof(*orders));
+	const long handovers = turns / TURNS_PER_HANDOVER;
+	struct worker *workers = calloc(count, sizeof(*workers));
+	int answers[2];
 	long time;
 
-	if (!orders || setrlimit(RLIMIT_NOFILE, &files) || pipe(answers))
+	if (!workers || setrlimit(RLIMIT_NOFILE, &files) || pipe(answers))
 		err(1, "cannot prepare");
 	for (int i = 0; i < count; i++) {
-		pid_t child = pipe(orders[i]) ? -1 : fork();
-
-		if (child < 0)
-			err(1, "cannot fork");
-		if (child == 0)
-			serve(orders[i][0], answers[1], top);
+		workers[i] = (struct worker) { .answers = answers[1], .top = top };
+		if (pipe(workers[i].orders))
+			err(1, "cannot prepare");
+		start(&workers[i], as_threads);
 		/*
 		 * How many page faults a child takes at first depends on the random layout of the
 		 * run. A thousand children would make that outweigh the cost of the samples.
 		 */
-		ask(orders[i][1], answers[0], REHEARSE);
+		ask(workers[i].orders[1], answers[0], REHEARSE);
 	}
 	time = begin();
-	for (int i = 0; i < HANDOVERS; i++)
-		ask(orders[i % count][1], answers[0], WORK);
+	for (long i = 0; i < handovers; i++)
+		ask(workers[i % count].orders[1], answers[0], WORK);
 	time = now() - time;
 	for (int i = 0; i < count; i++) {
-		ask(orders[i][1], answers[0], QUIT);
-		wait(NULL);
+		ask(workers[i].orders[1], answers[0], QUIT);
+		if (as_threads)
+			pthread_join(workers[i].thread, NULL);
+		else
+			wait(NULL);
 	}
 	return time;
 }
@@ -179,27 +247,30 @@ static NO_INLINE long pass_round(int count, long (*top)(void))
 int main(int argc, char **argv)
 {
 	int count = argc == 5 ? atoi(argv[2]) : 0, depth = argc == 5 ? atoi(argv[3]) : 0;
-	long (*top)(void), start, all_turns;
+	long (*top)(void), began, all_turns;
 
 	if (count < 1 || depth < 1 || depth > MAX_DEPTH)
 		errx(2, "usage: deep SCENE COUNT DEPTH TURNS, with a DEPTH of 1 to %d", MAX_DEPTH);
 	top = levels[depth - 1];
 	turns = all_turns = atol(argv[4]);
-	if (!strcmp(argv[1], "processes")) {
-		turns /= HANDOVERS;
-		printf("%ld\n", pass_round(count, top));
+	if (!strcmp(argv[1], "processes") || !strcmp(argv[1], "threads")) {
+		printf("%ld\n", pass_round(count, argv[1][0] == 't', top));
 		return 0;
 	}
 	if (!strcmp(argv[1], "libraries"))
 		load_libraries(count);
-	start = begin();
+	began = begin();
 	if (!strcmp(argv[1], "shifting")) {
 		turns = TURNS_PER_SHIFT;
 		for (long i = 0; i < all_turns / TURNS_PER_SHIFT; i++)
 			shift(16 + i % 61 * 16, top);
+	} else if (!strcmp(argv[1], "random")) {
+		turns = TURNS_PER_SHIFT;
+		for (long i = 0; i < all_turns / TURNS_PER_SHIFT; i++)
+			follow_random_path(depth);
 	} else {
 		top();
 	}
-	printf("%ld\n", now() - start);
+	printf("%ld\n", now() - began);
 	return 0;
 }

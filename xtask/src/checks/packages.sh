@@ -45,6 +45,8 @@ skips() {
 use() {
 	apt-get install --yes ./sframe-unwind_*.deb
 	ls /usr/share/man/man1/sframe-record.1.gz /usr/share/bash-completion/completions/sframe
+	ls /usr/lib/systemd/system/sframe-agent.service /etc/sframe/agent.conf
+	[ ! -e /etc/systemd/system/multi-user.target.wants/sframe-agent.service ]
 	cat took
 
 	[ ! -e /sys/module/sframe_unwind ]

@@ -14,6 +14,8 @@ use crate::probe::allocator::Allocators;
 /// It does not keep the device open, which would hold up the recording's end.
 pub struct Module {
     pub device: Weak<Device>,
+    /// An open device of its own, which outlasts the recording. It is `None` if the kernel's addresses are hidden.
+    pub symbols: Option<Device>,
     /// It is `None` if no script frames are wanted.
     pub interpreters: Option<Interpreters>,
     /// There are some if the heap is followed.
@@ -52,6 +54,10 @@ impl sframe_unwind_symbols::Module for Module {
 
     fn retimed(&self, file: &File) -> Option<u64> {
         self.device.upgrade()?.retimed(file).ok()
+    }
+
+    fn kernel_symbol(&self, address: u64) -> Option<String> {
+        self.symbols.as_ref()?.symbol(address).ok()
     }
 
     fn offer(&mut self, file: &File, name: &str) -> bool {

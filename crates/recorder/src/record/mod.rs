@@ -4,6 +4,7 @@
 //! and `existing`.
 
 mod advice;
+mod census;
 mod control;
 mod cores;
 mod course;
@@ -45,7 +46,7 @@ use self::event::Rate;
 use self::output::Output;
 use self::runtimes::Leftover;
 use self::sideband::Sideband;
-pub use self::stream::stream;
+pub use self::stream::{stream, Machine};
 pub(crate) use self::summary::KERNEL_IS_HIDDEN;
 pub(crate) use self::target::Target;
 use crate::device::Device;

@@ -19,6 +19,7 @@ use sframe_unwind_recording::{side_band, Gap, Intake, Role, Sink};
 use sframe_unwind_script::Shown;
 use sframe_unwind_symbols::SharedCapture;
 
+use super::census::Census;
 use super::control::{Control, Stop};
 use super::cores::{self, Cores, Counter};
 use super::hotplug::{Arrival, Hotplug};
@@ -46,6 +47,7 @@ pub struct Recorder<'a, S> {
     /// What the module is to sample. There are none before the start.
     counters: Vec<Counter>,
     sideband: Sideband,
+    census: Option<Census>,
     hotplug: Hotplug,
     intake: Intake<S>,
     path: PathBuf,
@@ -79,6 +81,7 @@ impl<'a, S: Sink> Recorder<'a, S> {
         // It listens before `/proc` is read, so that nothing falls between the two.
         let has_wakers = plan.event(Role::Wakers).is_some();
         let mut sideband = Sideband::open(target, switches, has_wakers, settings.buffer_size())?;
+        sideband.has_cgroups = events[0].event.flags & abi::Event::NOTE_CGROUP != 0;
         let mut unfollowed = target::cpus("possible")?;
         unfollowed.retain(|&cpu| !sideband.follows_on(cpu));
         let mut hotplug = Hotplug::new(&unfollowed);
@@ -99,6 +102,7 @@ impl<'a, S: Sink> Recorder<'a, S> {
         let mut module = files::Module {
             allocators: allocators.clone(),
             device: Arc::downgrade(&device),
+            symbols: (proc::sees_kernel_addresses().then(Device::open_unchecked)).transpose()?,
             interpreters: (settings.walk.frames != Shown::Native).then(Default::default),
         };
         module.offer_command(&plan.command);
@@ -115,6 +119,7 @@ impl<'a, S: Sink> Recorder<'a, S> {
             allocators,
             counters: Vec::new(),
             sideband,
+            census: plan.event(Role::Looks).map(|_| Census::default()),
             hotplug,
             intake,
             path: settings.output.clone(),
@@ -203,6 +208,10 @@ impl<'a, S: Sink> Recorder<'a, S> {
             let is_everyone = matches!(self.plan.target, Target::Cpus { .. });
             let of = if is_everyone { 0 } else { off_cpu };
             self.device.add_wakers(abi::Wakers { id: wakers.id, of })?;
+        }
+        if let Some((census, looks)) = self.census.as_ref().zip(self.plan.event(Role::Looks)) {
+            (census.start(&self.device, looks.id, looks.period))
+                .context("cannot start a thread")?;
         }
         self.sample_blocked(|_| true)?;
         Ok(None)
@@ -392,6 +401,7 @@ impl<'a, S: Sink> Recorder<'a, S> {
     }
 
     fn side_band(&mut self, records: &[u8]) -> Result<()> {
+        self.census.iter().for_each(|census| census.note(records));
         (self.intake.side_band(records)).map_err(|error| cannot_write(&self.path, error))
     }
 
@@ -436,6 +446,7 @@ impl<'a, S: Sink> Recorder<'a, S> {
 
     /// Stops sampling, and completes the file as far as the disk allows.
     pub fn finish(mut self) -> Result<Outcome> {
+        self.census = None;
         let followed = self.follow_cpus(true).and_then(|()| self.follow_files());
         let followed = followed.and(self.note_runtimes());
         self.device.stop().context("cannot stop the recording")?;

@@ -32,6 +32,8 @@ const SAMPLE_TYPE: u64 = (perf::PERF_SAMPLE_TID
 pub struct Sideband {
     pump: Pump,
     switches: bool,
+    /// New cgroups are reported.
+    pub has_cgroups: bool,
     ring_size: usize,
     /// The CPUs on which events follow the command. Those outlast a time offline.
     followed: Vec<u16>,
@@ -65,6 +67,7 @@ impl Sideband {
         let mut sideband = Sideband {
             pump: Pump::start()?,
             switches,
+            has_cgroups: false,
             ring_size: (buffer_size as usize / 8).max(MIN_RING),
             followed: followed.clone(),
             family: ancestors.as_deref().map(Family::of),
@@ -112,6 +115,7 @@ impl Sideband {
         tasks.set_comm(1);
         tasks.set_comm_exec(1);
         tasks.set_task(1);
+        tasks.set_cgroup(self.has_cgroups.into());
         tasks.set_ksymbol((!follow).into());
         // Waking the recorder is itself a switch, so these wait until their ring is half full.
         let mut switch = common;
@@ -252,7 +256,12 @@ impl Record<'_> {
     }
 
     fn is_about_no_task(&self) -> bool {
-        [perf::PERF_RECORD_LOST, perf::PERF_RECORD_KSYMBOL].contains(&self.kind)
+        [
+            perf::PERF_RECORD_LOST,
+            perf::PERF_RECORD_KSYMBOL,
+            perf::PERF_RECORD_CGROUP,
+        ]
+        .contains(&self.kind)
     }
 
     fn is_switch(&self) -> bool {

@@ -11,12 +11,13 @@ mod side;
 mod table;
 
 use std::io::{BufWriter, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{bail, ensure, Result};
 use clap::ValueEnum;
+use jiff::Zoned;
 use sframe_unwind_common::{printable, say};
-use sframe_unwind_recording::{EventInfo, Source};
+use sframe_unwind_recording::{EventInfo, Input, Source};
 
 use self::comparison::Comparison;
 use self::side::Side;
@@ -24,17 +25,17 @@ use crate::command::{conclude, open};
 use crate::flags::Selection;
 use crate::options::{Format, Group, Options};
 use crate::output::{Destination, Output};
+use crate::summed::{self, Moment, Part};
 
 /// Show what has changed between two recordings
 #[derive(clap::Args, Debug)]
 pub struct Args {
-    /// The earlier recording, by `sframe record` or `perf record`
+    /// The earlier recording, by `sframe record` or `perf record`, or a folder of `sframe agent`
     #[arg(default_value = "perf.data.old")]
     before: PathBuf,
 
-    /// The later one
-    #[arg(default_value = "perf.data")]
-    after: PathBuf,
+    /// The later one [default: perf.data, or the same folder]
+    after: Option<PathBuf>,
 
     /// Write to FILE, not to standard output
     #[arg(short, long, value_name = "FILE")]
@@ -66,6 +67,13 @@ pub struct Args {
 
     #[command(flatten)]
     selection: Selection,
+
+    #[command(flatten)]
+    part: Part,
+
+    /// Compare with as long a time that begins then [default: with one folder, the time just before --since]
+    #[arg(long, value_name = "TIME", value_parser = summed::moment, allow_hyphen_values = true, requires = "since")]
+    baseline: Option<Moment>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -106,9 +114,14 @@ pub fn run(args: Args) -> Result<()> {
         ..args.selection.options()
     };
     options.check()?;
-    let output = Output::new(path.as_deref(), &[&args.before, &args.after], false)?;
+    let after = args.after.unwrap_or_else(|| match args.before.is_dir() {
+        true => args.before.clone(),
+        false => "perf.data".into(),
+    });
+    let paths = [&*args.before, &after];
+    let output = Output::new(path.as_deref(), &paths, false)?;
 
-    let (mut before, mut after) = (open(&args.before)?, open(&args.after)?);
+    let [mut before, mut after] = open_both(paths, &args.part, args.baseline, &options)?;
     let (before, after) = (before.source(), after.source());
     let events = choose_events(&options, before, after)?;
     let sides = [
@@ -131,6 +144,38 @@ pub fn run(args: Args) -> Result<()> {
         ),
     };
     conclude(written.and_then(|()| Ok(out.flush()?)), path.as_deref())
+}
+
+fn open_both(
+    paths: [&Path; 2],
+    part: &Part,
+    baseline: Option<Moment>,
+    options: &Options,
+) -> Result<[Input; 2]> {
+    let now = Zoned::now();
+    let later = part.times(&now)?;
+    let is_one_folder = paths[0].is_dir() && paths[0] == paths[1];
+    let end = later.end.min(now.timestamp().as_millisecond());
+    let length = end.saturating_sub(later.start);
+    let earlier = match baseline.map(|it| it.resolve(&now, -1)).transpose()? {
+        Some(start) => start..start + length,
+        None if !is_one_folder => later.clone(),
+        None if part.since.is_some() => later.start - length..later.start,
+        None => bail!("give --since, to compare that time of the folder with the one before it"),
+    };
+    let open = |path: &Path, times| {
+        // The flags of a folder leave a recording beside it alone.
+        let choice = match path.is_dir() || !paths.iter().any(|it| it.is_dir()) {
+            true => part.choice(path, times, options)?,
+            false => None,
+        };
+        let mut input = open(path, choice)?;
+        if let Input::Folder(folder) = &mut input {
+            folder.name_by_time();
+        }
+        anyhow::Ok(input)
+    };
+    Ok([open(paths[0], earlier)?, open(paths[1], later)?])
 }
 
 /// Returns the index in each recording of an event that both have.

@@ -27,6 +27,12 @@ pub(super) struct Source {
     is_wanted: bool,
 }
 
+impl Source {
+    pub fn mark(&self) -> Option<Mark> {
+        self.mark
+    }
+}
+
 impl Capture {
     pub(super) fn secure(&mut self, mapping: &mut Mapping, time: Option<u64>) {
         let Some(origin @ Origin::File { path, id }) = &Origin::of(mapping) else {

@@ -6,7 +6,7 @@
 use std::fs::File;
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use sframe_unwind_common::clock::{self, MILLISECOND};
 use sframe_unwind_common::file::Identity;
 use sframe_unwind_common::{say, task};
@@ -51,6 +51,8 @@ pub struct Follower {
     watches: FxHashMap<u32, Watch>,
     logs: FxHashMap<u32, Log>,
     dumps: FxHashMap<u32, Vec<Dump>>,
+    /// By process, how much of `room` its lines have taken, and when it was last looked at.
+    accounts: FxHashMap<u32, (usize, u64)>,
     /// No watch is due before this time.
     due: u64,
     holding: usize,
@@ -63,6 +65,7 @@ impl Default for Follower {
             watches: FxHashMap::default(),
             logs: FxHashMap::default(),
             dumps: FxHashMap::default(),
+            accounts: FxHashMap::default(),
             due: u64::MAX,
             holding: 0,
             room: MAX_BYTES,
@@ -135,6 +138,25 @@ impl Follower {
             self.due = times.min().unwrap_or(u64::MAX);
         }
         self.due
+    }
+
+    /// Forgets the lines of the processes that had gone by `time`, but for those of `pids`.
+    pub(crate) fn keep_only(&mut self, pids: &FxHashSet<u32>, time: u64) {
+        self.accounts.retain(|pid, &mut (bytes, looked)| {
+            let stays = looked >= time || pids.contains(pid) || self.watches.contains_key(pid);
+            if !stays {
+                self.room += bytes;
+                self.logs.remove(pid);
+                self.dumps.remove(pid);
+            }
+            stays
+        });
+    }
+
+    /// Bills a process for the room that has gone since there was `before`.
+    fn account(&mut self, pid: u32, before: usize) {
+        let (bytes, looked) = self.accounts.entry(pid).or_default();
+        (*bytes, *looked) = ((*bytes + before).saturating_sub(self.room), clock::now());
     }
 
     /// Takes the last look.
@@ -211,6 +233,7 @@ impl Follower {
         let Some(watch) = self.watches.get_mut(&pid) else {
             return;
         };
+        let room = self.room;
         let is_same = |started: u64| started.abs_diff(watch.started) < LONGEST;
         let is_gone = watch.is_exiting && !task::started(pid).is_some_and(is_same);
         watch.look(
@@ -226,12 +249,14 @@ impl Follower {
             dump.read(&mut self.room);
         }
         self.due = self.due.min(watch.due);
+        self.account(pid, room);
         if is_gone {
             self.retire(pid);
         }
     }
 
     fn retire(&mut self, pid: u32) {
+        let room = self.room;
         for dump in self.dumps.get_mut(&pid).into_iter().flatten() {
             dump.finish(&mut self.room);
         }
@@ -251,6 +276,7 @@ impl Follower {
         if !log.has_seen_a_file() {
             self.logs.remove(&pid);
         }
+        self.account(pid, room);
     }
 }
 

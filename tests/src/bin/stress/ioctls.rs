@@ -25,7 +25,7 @@ pub const CONFIG: Config = Config {
     flags: Config::HOLD_FILES,
 };
 
-const PRIVILEGED: [u32; 21] = [
+const PRIVILEGED: [u32; 22] = [
     abi::START,
     abi::ADD_EVENT,
     abi::STOP,
@@ -47,6 +47,7 @@ const PRIVILEGED: [u32; 21] = [
     abi::ADD_WAKERS,
     abi::GET_RETIMED,
     abi::SAMPLE_WAITING,
+    abi::GET_SYMBOL,
 ];
 
 pub fn start(device: &Device) -> io::Result<()> {
@@ -189,6 +190,7 @@ impl Fuzzer {
                 let rest = &watch.as_bytes()[size_of::<abi::Probe>()..];
                 [self.sound(abi::ADD_PROBE), bytes(rest)].concat()
             }
+            abi::GET_SYMBOL => bytes([!self.rng.u64(..1 << 31), memory, 1024].as_bytes()),
             abi::ADD_WAKERS => bytes([5, self.rng.u64(..4)].as_bytes()),
             abi::GET_RUNTIME | abi::RELEASE_MAPPED => bytes([self.rng.u64(..4), 0].as_bytes()),
             abi::OPEN_MAPPED => bytes([u64::MAX, memory, tid as u64].as_bytes()),
@@ -223,6 +225,7 @@ impl Fuzzer {
             let is_harmful = match request {
                 abi::ADD_EVENT => at == 6 || (at == 3 && word & Event::FREQUENCY != 0),
                 abi::GET_STACK | abi::GET_SCRIPT_STACK => matches!(at, 4 | 6 | 8),
+                abi::GET_SYMBOL => at == 2,
                 _ => false,
             };
             if !is_harmful {

@@ -234,6 +234,20 @@ pub fn heap(root: &Root, image: &Image, bench: &Bench) -> Result<Vec<String>> {
     lines.into_iter().map(describe).collect()
 }
 
+/// Returns the lines of `agent.sh`.
+pub fn agent(root: &Root, image: &Image) -> Result<Vec<String>> {
+    const PACKAGES: &str =
+        "bash binutils bpftrace coreutils git nginx nodejs php8.4-cli redis-server util-linux";
+    let image = image.with_packages(root, &Vec::from_iter(PACKAGES.split(' ').map(Into::into)))?;
+    run(
+        root,
+        &image,
+        1,
+        0,
+        &format!("{}\nagent", include_str!("agent.sh")),
+    )
+}
+
 fn parse(line: &str) -> Result<Measurement> {
     let numbers: Vec<f64> = line
         .split_whitespace()

@@ -44,7 +44,7 @@ struct Results {
     pairs: Vec<Pair>,
     costs: Vec<Cost>,
     idle: Option<[f64; 2]>,
-    /// Those of the groups `stalls`, `scripts` and `heap`.
+    /// Those of the groups that have no table.
     lines: Vec<String>,
 }
 
@@ -108,6 +108,9 @@ impl Bench {
         }
         if self.only.contains(&Group::Heap) {
             lines.extend(guest::heap(root, image, self)?);
+        }
+        if self.only.contains(&Group::Agent) {
+            lines.extend(guest::agent(root, image)?);
         }
         let idle = self.only.contains(&Group::Idle);
         Ok(Results {

@@ -23,6 +23,8 @@ pub enum Group {
     Scripts,
     /// An allocation under --heap, beside heaptrack and a bpftrace script
     Heap,
+    /// sframe agent among 1,000 processes beside perf, under churn, and on short processes
+    Agent,
     /// The library on the host, beside libsframe, framehop and libunwind
     Native,
 }
@@ -176,7 +178,12 @@ pub fn pairs(group: Group, can_defer: bool) -> Vec<Pair> {
             all(&steady[..1], [Sframe, Fp], 10),
         ],
         Group::Processes => vec![all(&crowd("processes"), [Sframe, Fp], 1)],
-        Group::Idle | Group::Stalls | Group::Scripts | Group::Heap | Group::Native => Vec::new(),
+        Group::Idle
+        | Group::Stalls
+        | Group::Scripts
+        | Group::Heap
+        | Group::Agent
+        | Group::Native => Vec::new(),
     };
     lists.concat()
 }

@@ -15,11 +15,12 @@ use crate::step;
 const TEMPLATES: &str = "install/debian";
 
 /// What `make modules` reads.
-const MODULE_SOURCE: [&str; 8] = [
+const MODULE_SOURCE: [&str; 9] = [
     "Makefile",
     "include",
     "install",
     ":!install/debian",
+    ":!install/systemd",
     "kconfig/module.config",
     "module",
     ":!module/tests",
@@ -34,7 +35,7 @@ struct Package {
     stage: PathBuf,
 }
 
-/// The command, with its man pages and completions.
+/// The command, with its man pages, its completions and the agent's service.
 pub fn command(root: &Root, arch: Arch) -> Result<PathBuf> {
     let package = Package::new("sframe-unwind", arch.debian())?;
     let sh = &package.sh;
@@ -55,6 +56,24 @@ pub fn command(root: &Root, arch: Arch) -> Result<PathBuf> {
     // Debian's zsh keeps `site-functions` for /usr/local.
     let zsh = share.join("zsh");
     std::fs::rename(zsh.join("site-functions"), zsh.join("vendor-completions"))?;
+    for (file, folder) in [
+        ("sframe-agent.service", "usr/lib/systemd/system"),
+        ("agent.conf", "etc/sframe"),
+    ] {
+        package.fill(
+            &format!("../systemd/{file}"),
+            &format!("{folder}/{file}"),
+            &[],
+        )?;
+    }
+    package.fill("conffiles", "DEBIAN/conffiles", &[])?;
+    for script in ["postinst", "prerm"] {
+        package.fill(
+            &format!("sframe-unwind.{script}"),
+            &format!("DEBIAN/{script}"),
+            &[],
+        )?;
+    }
     let notices = Notices::of_command(sh, arch)?;
     package.add_document(Notices::TEXTS, &notices.texts)?;
     package.finish(root, &notices.list)

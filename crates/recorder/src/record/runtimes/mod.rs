@@ -38,6 +38,8 @@ use super::{Plan, Target};
 /// How long JVMs may take to write their maps, and to exit once they were told to.
 const PATIENCE: Duration = Duration::from_secs(10);
 const EXIT_PATIENCE: Duration = Duration::from_secs(3);
+/// A recording of the whole machine may go on for months. Its summary tells of so many runtimes.
+const MAX_FINDINGS: usize = 1024;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
@@ -149,7 +151,9 @@ impl Runtimes {
             let will_dump = process.dumps_for_us(&self.options)
                 && process.launch.as_ref().is_some_and(Launch::is_running);
             process.sweep(&self.options, self.since);
-            self.ended.extend(process.finding(&self.options));
+            let finding = process.finding(&self.options);
+            (self.ended)
+                .extend(finding.filter(|_| self.are_chosen || self.ended.len() < MAX_FINDINGS));
             self.lasting.extend(process.launch.filter(|_| will_dump));
         }
     }
