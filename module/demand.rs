@@ -5,13 +5,11 @@
 //! Context of all: any.
 
 use crate::sys::{
+    atomic::{Atomic, Relaxed},
     cpu::{self, SECOND},
     ftrace,
 };
-use kernel::sync::{
-    atomic::{Atomic, Relaxed},
-    Arc,
-};
+use kernel::sync::Arc;
 
 /// How long the demand of perf or BPF lasts after their last request for a stack.
 const DEMAND_TIME: u64 = 60 * SECOND;

@@ -13,7 +13,18 @@ use crate::{
         recording::Recording,
     },
     sframe::{abi, stack::Sources},
-    sys::{cpu::Waker, device::OpenFile, errors, file::FileKey, ftrace, mm::Kind, perf, task},
+    sys::{
+        atomic::{Atomic, Relaxed},
+        cpu::Waker,
+        device::OpenFile,
+        errors,
+        file::{self, FileKey},
+        ftrace,
+        mm::Kind,
+        perf,
+        set_once::SetOnce,
+        task,
+    },
     tables::{
         file::{load_bias, Headers},
         jit::Jit,
@@ -30,10 +41,7 @@ use crate::{
 use kernel::{
     new_mutex,
     prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc, Mutex, SetOnce,
-    },
+    sync::{Arc, Mutex},
     uaccess::{UserSlice, UserSliceWriter},
 };
 use zerocopy::Immutable;
@@ -272,7 +280,7 @@ impl Session {
         } else if !self.services.has_hooks {
             return Err(errors::not_supported());
         }
-        retimed.time = FileKey::of_descriptor(retimed.fd)?.retimed();
+        retimed.time = file::retimed(retimed.fd)?;
         copy_out(argument, &retimed)
     }
 

@@ -8,13 +8,13 @@
 
 use crate::{
     sframe::storage::{Allocator, Buffer, OutOfMemory},
-    sys::memory::{can_spare, footprint, Payer},
+    sys::{
+        atomic::{Atomic, Relaxed},
+        memory::{can_spare, footprint, Payer},
+    },
 };
 use core::ops::{Deref, DerefMut};
-use kernel::{
-    prelude::*,
-    sync::atomic::{Atomic, Relaxed},
-};
+use kernel::prelude::*;
 
 /// What builds, registered code and dropped tables that are still in use may add to the cache's.
 const BYTES_BEYOND_CACHE: usize = 512 << 20;

@@ -8,13 +8,11 @@
 //! gets only some of a semaphore's permits.
 
 use crate::sys::{
+    atomic::{Atomic, Full, Relaxed, Release},
     cpu::{self, WaitQueue, SECOND},
     task::User,
 };
-use kernel::{
-    prelude::*,
-    sync::atomic::{Atomic, Full, Relaxed, Release},
-};
+use kernel::prelude::*;
 
 /// For files in memory or on a block device.
 pub(crate) static LOCAL: Semaphore = Semaphore::new(6, 3);

@@ -4,15 +4,16 @@
 
 use crate::{
     sframe::{abi, stack::End},
-    sys::{cpu::PerCpu, task::User},
+    sys::{
+        atomic::{Atomic, Relaxed},
+        cpu::PerCpu,
+        task::User,
+    },
 };
 use kernel::{
     new_mutex,
     prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc, Mutex,
-    },
+    sync::{Arc, Mutex},
 };
 
 /// The most recordings at one time. One user may have half of them.

@@ -5,11 +5,13 @@
 //! Context of all: any, but for those that say otherwise.
 
 use super::blocks::{Blocks, Word};
-use crate::sys::{cpu, memory::Payer, mm::MmId};
-use kernel::{
-    prelude::*,
-    sync::atomic::{Acquire, Atomic, Full, Relaxed, Release},
+use crate::sys::{
+    atomic::{Acquire, Atomic, Full, Relaxed, Release},
+    cpu,
+    memory::Payer,
+    mm::MmId,
 };
+use kernel::prelude::*;
 
 /// They take 4 MiB, and hold about 200,000 blocks before the first buckets overflow.
 const BLOCK_WORDS: usize = 1 << 19;

@@ -11,6 +11,7 @@
 use crate::{
     sframe::abi,
     sys::{
+        atomic::{Acquire, Atomic, Relaxed, Release},
         cpu,
         file::{FileKey, FileSlot, MappedFile, Storage},
         memory::Payer,
@@ -23,11 +24,7 @@ use kernel::{
     new_mutex,
     pid_namespace::PidNamespace,
     prelude::*,
-    sync::{
-        aref::ARef,
-        atomic::{Acquire, Atomic, Relaxed, Release},
-        rcu, Arc, Mutex,
-    },
+    sync::{aref::ARef, rcu, Arc, Mutex},
 };
 
 /// The mappings that one recorder may be behind by.

@@ -2,12 +2,14 @@
 
 //! Per-CPU data, interrupts, time and waiting.
 
-use super::memory::Payer;
+use super::{
+    atomic::{Acquire, Atomic},
+    memory::Payer,
+};
 use kernel::{
     alloc::NumaNode,
     cpu::{nr_cpu_ids, CpuId},
     prelude::*,
-    sync::atomic::{Acquire, Atomic},
     types::NotThreadSafe,
 };
 

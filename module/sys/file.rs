@@ -2,20 +2,17 @@
 
 //! The identity and the bytes of a mapped file.
 
+use super::atomic::{Atomic, Full};
 use core::{
     mem::ManuallyDrop,
     ptr::{null_mut, NonNull},
 };
-use kernel::{
-    error::to_result,
-    prelude::*,
-    sync::atomic::{Atomic, Full},
-};
+use kernel::{error::to_result, prelude::*};
 
 unsafe extern "C" {
     fn sf_file_key(file: *mut c_void, key: &mut FileKey);
     safe fn sf_descriptor_key(descriptor: c_int, key: &mut FileKey) -> c_int;
-    safe fn sf_key_retimed(key: &FileKey) -> u64;
+    safe fn sf_descriptor_retimed(descriptor: c_int, time: &mut u64) -> c_int;
     fn sf_file_storage(file: *mut c_void) -> Storage;
     fn sf_file_is_roots(file: *mut c_void) -> bool;
     fn sf_file_is_on_root(file: *mut c_void) -> bool;
@@ -55,11 +52,6 @@ impl FileKey {
     pub(crate) fn of_descriptor(descriptor: i32) -> Result<Self> {
         let mut key = Self::default();
         to_result(sf_descriptor_key(descriptor, &mut key)).map(|()| key)
-    }
-
-    /// Returns the latest time at which the ftrace hooks may have seen its mtime set, or 0. Context: any.
-    pub(crate) fn retimed(&self) -> u64 {
-        sf_key_retimed(self)
     }
 
     /// Tells whether the two are versions of the same file. Context: any.
@@ -298,4 +290,12 @@ impl Drop for ModulePin {
         // SAFETY: `new` took this reference.
         unsafe { sf_module_unpin() }
     }
+}
+
+/// Returns the latest time at which the ftrace hooks may have seen a local file's mtime set, or 0.
+///
+/// Context: task, may sleep.
+pub(crate) fn retimed(descriptor: i32) -> Result<u64> {
+    let mut time = 0;
+    to_result(sf_descriptor_retimed(descriptor, &mut time)).map(|()| time)
 }

@@ -3,19 +3,14 @@
 //! Large per-CPU data, which exist only for the CPUs that have been online.
 
 use super::{
+    atomic::{Acquire, Atomic, Relaxed, Release},
     cpu::{Cpu, IrqsOff, PerCpu},
     memory::{NodeArray, Payer},
+    set_once::SetOnce,
     Callback,
 };
 use core::{cell::UnsafeCell, ptr::NonNull};
-use kernel::{
-    error::to_result,
-    prelude::*,
-    sync::{
-        atomic::{Acquire, Atomic, Relaxed, Release},
-        Arc, SetOnce,
-    },
-};
+use kernel::{error::to_result, prelude::*, sync::Arc};
 use zerocopy::FromZeros;
 
 unsafe extern "C" {

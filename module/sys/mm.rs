@@ -31,6 +31,7 @@ unsafe extern "C" {
     fn sf_nofault_end();
     safe fn sf_read_first_word(address: u64) -> Word;
     fn sf_read_word(address: u64) -> Word;
+    fn sf_peek_word(address: u64) -> u64;
     fn sf_read_resident_word(address: u64) -> Word;
     fn sf_read_words(addresses: *const u64, words: *mut u64, count: usize) -> bool;
 }
@@ -377,6 +378,15 @@ impl NoFault {
         // SAFETY: The process may use this page, as its VMA has shown.
         let word = unsafe { sf_read_resident_word(address) };
         (word.failed == 0).then_some(word.value)
+    }
+
+    /// Returns a function that reads a word, or gives 0. There is one only after a [`Self::read`] has
+    /// worked. Context of both: any.
+    #[inline(always)]
+    pub(crate) fn peeker(&self) -> Option<impl Fn(u64) -> u64 + use<'_>> {
+        // SAFETY: Faults are disabled while `self` is borrowed, and it reads only a user's addresses.
+        self.loaded
+            .then_some(|address| unsafe { sf_peek_word(address) })
     }
 
     /// Reads the word at each address. It works only after a [`Self::read`] has. Context: any.

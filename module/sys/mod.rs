@@ -7,6 +7,7 @@
 //! The functions named `sf_*` are those of `c/shim.h`. One that is declared `safe` has no
 //! precondition but its context, which the comment of its wrapper gives.
 
+pub(crate) mod atomic;
 pub(crate) mod cpu;
 pub(crate) mod device;
 pub(crate) mod errors;
@@ -21,6 +22,7 @@ pub(crate) mod perf;
 pub(crate) mod rcu;
 pub(crate) mod ring;
 pub(crate) mod self_test;
+pub(crate) mod set_once;
 pub(crate) mod task;
 pub(crate) mod task_work;
 pub(crate) mod tracepoint;

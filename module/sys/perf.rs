@@ -4,7 +4,11 @@
 
 use super::{errors, rcu, task::UserRegs, Callback};
 use core::ptr::{null, null_mut};
-use kernel::{error::{from_err_ptr, to_result}, prelude::*, task::Task};
+use kernel::{
+    error::{from_err_ptr, to_result},
+    prelude::*,
+    task::Task,
+};
 
 unsafe extern "C" {
     fn sf_perf_open(

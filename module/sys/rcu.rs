@@ -2,15 +2,12 @@
 
 //! A pointer that can be read in any context while it is being replaced.
 
+use super::atomic::{Acquire, Atomic, Full};
 use core::ptr::null_mut;
 use kernel::{
     bindings,
     prelude::*,
-    sync::{
-        atomic::{Acquire, Atomic, Full},
-        rcu::Guard,
-        Arc,
-    },
+    sync::{rcu::Guard, Arc},
     types::Opaque,
 };
 

@@ -6,6 +6,7 @@
 //! room for a whole record past its end, and what lands there is then copied to the start.
 
 use super::{
+    atomic::{Acquire, Atomic, Relaxed, Release},
     cpu::{self, Cpu, IrqsOff, Waker},
     hotplug::{ForCpu, Hotplug, Online},
     memory::{self, NodeArray, Payer},
@@ -14,10 +15,7 @@ use core::cell::UnsafeCell;
 use kernel::{
     new_mutex,
     prelude::*,
-    sync::{
-        atomic::{Acquire, Atomic, Relaxed, Release},
-        Arc, Mutex,
-    },
+    sync::{Arc, Mutex},
     uaccess::UserSliceWriter,
 };
 

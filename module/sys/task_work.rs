@@ -7,7 +7,11 @@
 //! to *open* when it is queued, to *closed* when somebody takes on its job, and back to free when
 //! it has run or was cancelled. While it is open, its task can join it.
 
-use super::{file::ModulePin, memory::Payer};
+use super::{
+    atomic::{Acquire, Atomic, Full, Relaxed, Release},
+    file::ModulePin,
+    memory::Payer,
+};
 use core::{
     mem::ManuallyDrop,
     ptr::{null_mut, NonNull},
@@ -15,11 +19,7 @@ use core::{
 use kernel::{
     bindings,
     prelude::*,
-    sync::{
-        aref::ARef,
-        atomic::{Acquire, Atomic, Full, Relaxed, Release},
-        rcu,
-    },
+    sync::{aref::ARef, rcu},
     task::Task,
     time::{delay::fsleep, Delta},
     types::Opaque,

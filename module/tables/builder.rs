@@ -19,6 +19,7 @@ use super::{
 use crate::{
     semaphore::TIMEOUT,
     sys::{
+        atomic::{Atomic, Relaxed},
         cpu,
         memory::Payer,
         task::{self, User},
@@ -28,10 +29,7 @@ use crate::{
 use kernel::{
     new_spinlock,
     prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc, SpinLock,
-    },
+    sync::{Arc, SpinLock},
 };
 
 /// The most jobs. One user may have half of them, and speculation does not get the last eighth.

@@ -23,6 +23,7 @@ use crate::{
     semaphore::{self, Permit, TIMEOUT},
     sframe::{abi, elf::Interrupted, stack::Sources},
     sys::{
+        atomic::{Atomic, Relaxed},
         cpu::{self, SECOND},
         file::FileKey,
         memory::{Reclaim, Reclaimed},
@@ -35,10 +36,7 @@ use kernel::{
     new_mutex,
     page::PAGE_SIZE,
     prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        rcu, Arc, Mutex,
-    },
+    sync::{rcu, Arc, Mutex},
 };
 
 const SET_BITS: u32 = 10;

@@ -18,6 +18,7 @@ use crate::{
         Error,
     },
     sys::{
+        atomic::{Atomic, Relaxed},
         cpu::{self, SECOND},
         file::FileKey,
         mm::{Mapping, Place},
@@ -28,10 +29,7 @@ use crate::{
 use kernel::{
     alloc::{flags::GFP_KERNEL, AllocError},
     page::PAGE_SIZE,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc,
-    },
+    sync::Arc,
 };
 
 /// After so many changes in a short time, a file is not read again for its ctime alone, which a

@@ -8,8 +8,10 @@
 //!
 //! Context of all: any.
 
-use crate::sys::task::User;
-use kernel::sync::atomic::{Acquire, Atomic, Full, Relaxed};
+use crate::sys::{
+    atomic::{Acquire, Atomic, Full, Relaxed},
+    task::User,
+};
 
 /// The users who can have a check pending at one time.
 const USERS: usize = 8;

@@ -8,17 +8,12 @@
 use crate::{
     semaphore::TIMEOUT,
     sys::{
+        atomic::{Acquire, Atomic, Full, Relaxed, Release},
         cpu::{self, WaitQueue},
         task,
     },
 };
-use kernel::{
-    prelude::*,
-    sync::{
-        atomic::{Acquire, Atomic, Full, Relaxed, Release},
-        Arc,
-    },
-};
+use kernel::{prelude::*, sync::Arc};
 
 /// The most instructions of building that a profiled thread waits for at a time.
 pub(crate) const LONGEST_WAIT: u64 = 50_000_000;

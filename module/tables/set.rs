@@ -11,16 +11,14 @@ use crate::{
         stack::Sources,
         table::{Pieces, Stats, Table},
     },
-    sys::memory::{footprint, Payer},
-};
-use core::ops::Range;
-use kernel::{
-    prelude::*,
-    sync::{
+    sys::{
         atomic::{Atomic, Relaxed},
-        SetOnce,
+        memory::{footprint, Payer},
+        set_once::SetOnce,
     },
 };
+use core::ops::Range;
+use kernel::prelude::*;
 
 /// The place of one table. `None` inside is a refusal: the file or piece is over a limit.
 pub(crate) type Slot = SetOnce<Option<Table<Kvmalloc>>>;

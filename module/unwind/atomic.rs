@@ -79,6 +79,11 @@ impl Memory for Stack<'_> {
     }
 
     #[inline(always)]
+    fn peeker(&mut self) -> Option<impl FnMut(u64) -> u64> {
+        self.reader.peeker()
+    }
+
+    #[inline(always)]
     fn read_many(&mut self, addresses: &[u64], words: &mut [u64]) -> Option<()> {
         self.reader.read_many(addresses, words)
     }

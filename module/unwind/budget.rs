@@ -6,13 +6,11 @@
 //! entries by their IDs, and a collision only renews a budget. Context of all: task.
 
 use crate::sys::{
+    atomic::{Atomic, Relaxed},
     cpu::{self, SECOND},
     task,
 };
-use kernel::{
-    prelude::*,
-    sync::atomic::{Atomic, Relaxed},
-};
+use kernel::prelude::*;
 
 const ENTRIES: usize = 1024;
 

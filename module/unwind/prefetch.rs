@@ -18,6 +18,7 @@ use super::{
 use crate::{
     sframe::{abi, elf::Layout, stack::Sources},
     sys::{
+        atomic::{Atomic, Relaxed},
         cpu::{self, SECOND},
         errors, ftrace,
         mm::Mapping,
@@ -30,13 +31,7 @@ use crate::{
         request::HUGE,
     },
 };
-use kernel::{
-    prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        rcu,
-    },
-};
+use kernel::{prelude::*, sync::rcu};
 
 const SLOT_BITS: u32 = 12;
 const THREAD_MARKS: usize = 1024;

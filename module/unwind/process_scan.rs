@@ -8,6 +8,7 @@ use super::unwinder::Unwinder;
 use crate::{
     sframe::{abi, stack::Sources},
     sys::{
+        atomic::{Atomic, Full, Relaxed},
         cpu::{self, WaitQueue, SECOND},
         mm::Kind,
         task::{self, User},
@@ -18,14 +19,7 @@ use crate::{
         request::BuildRequest,
     },
 };
-use kernel::{
-    prelude::*,
-    sync::{
-        atomic::{Atomic, Full, Relaxed},
-        Arc,
-    },
-    task::Task,
-};
+use kernel::{prelude::*, sync::Arc, task::Task};
 
 /// Any user can ask for a scan, so there is this much time between two.
 const PAUSE: u64 = SECOND;

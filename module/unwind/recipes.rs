@@ -10,15 +10,15 @@ use crate::{
         abi::{self, Recipe},
         script,
     },
-    sys::{file::FileKey, memory::Payer, task},
-};
-use kernel::{
-    prelude::*,
-    sync::{
+    sys::{
         atomic::{Acquire, Atomic, Relaxed, Release},
-        SetOnce,
+        file::FileKey,
+        memory::Payer,
+        set_once::SetOnce,
+        task,
     },
 };
+use kernel::prelude::*;
 
 struct Attached {
     file: FileKey,

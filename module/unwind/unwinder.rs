@@ -7,6 +7,7 @@ use crate::{
     sframe::{stack::Sources, walk::WalkCache},
     stats::Statistics,
     sys::{
+        atomic::Relaxed,
         cpu,
         hotplug::{Hotplug, Scratch},
         mm::Recent,
@@ -16,10 +17,7 @@ use crate::{
         request::BuildRequest,
     },
 };
-use kernel::{
-    prelude::*,
-    sync::{atomic::Relaxed, Arc},
-};
+use kernel::{prelude::*, sync::Arc};
 
 /// What the walks on one CPU leave for the next. Any of it is checked before it is used.
 #[derive(zerocopy_derive::FromZeros)]

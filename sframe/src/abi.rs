@@ -311,7 +311,7 @@ plain! {
 
     /// When a file's mtime was last set to a time of somebody's choice, which can hide a write.
     pub struct Retimed {
-        /// In: the file.
+        /// In: the file. One that another machine or a FUSE server can change gives `EOPNOTSUPP`.
         pub fd: i32,
         /// Must be 0.
         pub reserved: u32,

@@ -52,7 +52,7 @@ int sf_descriptor_key(int descriptor, struct sf_file_key *key)
 }
 
 /* When an mtime was last set. Files share places, and each keeps the latest of its times. */
-#define RETIMED_BITS 10
+#define RETIMED_BITS 14
 static atomic64_t retimed[1 << RETIMED_BITS];
 
 static atomic64_t *retimed_place(u64 number, u32 device)
@@ -70,10 +70,29 @@ void sf_inode_note_retimed(struct inode *inode)
 		;
 }
 
-u64 sf_key_retimed(const struct sf_file_key *key)
+/* Tells whether only this kernel can change the files of a file system. */
+static bool is_local(struct super_block *sb)
 {
+	return sb->s_magic != FUSE_SUPER_MAGIC &&
+	       (sb->s_type->fs_flags & FS_REQUIRES_DEV || sb->s_magic == TMPFS_MAGIC ||
+		sb->s_magic == RAMFS_MAGIC || sb->s_magic == HUGETLBFS_MAGIC);
+}
+
+int sf_descriptor_retimed(int descriptor, u64 *time)
+{
+	struct file *file __free(fput) = fget(descriptor);
+	struct inode *inode;
+
+	if (!file)
+		return -EBADF;
+	if (!S_ISREG(file_inode(file)->i_mode))
+		return -EINVAL;
+	inode = d_real_inode(file->f_path.dentry);
+	if (!is_local(inode->i_sb))
+		return -EOPNOTSUPP;
 	smp_rmb();
-	return atomic64_read(retimed_place(key->number, key->device));
+	*time = atomic64_read(retimed_place(inode->i_ino, inode->i_sb->s_dev));
+	return 0;
 }
 
 u32 sf_file_storage(struct file *file)
@@ -87,10 +106,7 @@ u32 sf_file_storage(struct file *file)
 	/* A VMA has the file below an overlay. A moved program has the overlay's, which may hide FUSE. */
 	if (sb->s_magic == FUSE_SUPER_MAGIC || sb->s_magic == OVERLAYFS_SUPER_MAGIC)
 		return SF_FUSE;
-	if (sb->s_type->fs_flags & FS_REQUIRES_DEV || sb->s_magic == TMPFS_MAGIC ||
-	    sb->s_magic == RAMFS_MAGIC || sb->s_magic == HUGETLBFS_MAGIC)
-		return SF_LOCAL;
-	return SF_REMOTE;
+	return is_local(sb) ? SF_LOCAL : SF_REMOTE;
 }
 
 bool sf_file_is_roots(struct file *file)

@@ -375,6 +375,13 @@ struct sf_word sf_read_word(u64 address)
 	return (struct sf_word) { .value = value };
 }
 
+u64 sf_peek_word(u64 address)
+{
+	u64 value;
+
+	return get_user_inline(value, (u64 __user *)address) ? 0 : value;
+}
+
 /* Opens user memory once for all, which on x86-64 costs far more than a read. */
 bool sf_read_words(const u64 *addresses, u64 *words, size_t count)
 {

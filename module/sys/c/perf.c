@@ -156,7 +156,14 @@ long sf_perf_symbol(u64 address, u64 text, u64 size)
 
 	if (!ns_capable_noaudit(&init_user_ns, CAP_SYSLOG))
 		return -EACCES;
+	/* With kptr_restrict at 2, this shows only zeros to everybody. */
+	snprintf(buffer, sizeof(buffer), "%pK", current);
+	if (!buffer[strspn(buffer, "0")])
+		return -EACCES;
+	/* Older kernels print a module's name after they have ceased to hold the module. */
+	rcu_read_lock();
 	length = sprint_symbol(buffer, address);
+	rcu_read_unlock();
 	if (length > size || length > sizeof(buffer))
 		return -ENOSPC;
 	return copy_to_user(u64_to_user_ptr(text), buffer, length) ? -EFAULT : length;

@@ -151,7 +151,7 @@ void sf_inode_key(struct inode *inode, struct sf_file_key *key);
 void sf_file_key(struct file *file, struct sf_file_key *key);
 int sf_descriptor_key(int descriptor, struct sf_file_key *key);
 void sf_inode_note_retimed(struct inode *inode);
-u64 sf_key_retimed(const struct sf_file_key *key);
+int sf_descriptor_retimed(int descriptor, u64 *time);
 u32 sf_file_storage(struct file *file);
 bool sf_file_is_roots(struct file *file);
 bool sf_file_is_on_root(struct file *file);
@@ -218,6 +218,7 @@ void sf_nofault_begin(void);
 void sf_nofault_end(void);
 struct sf_word sf_read_first_word(u64 address);
 struct sf_word sf_read_word(u64 address);
+u64 sf_peek_word(u64 address);
 bool sf_read_words(const u64 *addresses, u64 *words, size_t count);
 
 /* resident.c, for mm.rs */

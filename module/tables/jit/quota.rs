@@ -2,14 +2,15 @@
 
 //! What each user's registered code may cost.
 
-use crate::sys::{errors, rcu, task::User};
+use crate::sys::{
+    atomic::{Atomic, Relaxed},
+    errors, rcu,
+    task::User,
+};
 use kernel::{
     new_mutex,
     prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc, Mutex,
-    },
+    sync::{Arc, Mutex},
 };
 
 /// The bytes that one user may hold.

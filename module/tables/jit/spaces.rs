@@ -7,6 +7,7 @@ use crate::{
     kvmalloc::Kvmalloc,
     sframe::{abi, table::Table},
     sys::{
+        atomic::{Atomic, Relaxed},
         cpu,
         mm::MmId,
         rcu::{RcuSets, RcuSlot},
@@ -17,10 +18,7 @@ use core::ops::Range;
 use kernel::{
     new_mutex,
     prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        rcu, Arc, Mutex,
-    },
+    sync::{rcu, Arc, Mutex},
 };
 
 /// The most registrations of one process. Each change copies their list.

@@ -56,7 +56,14 @@ impl Line {
 
 /// Where the inner loop gets its rules.
 pub(super) trait Lookup {
+    /// Whether [`Self::cached`] ever finds anything.
+    const REMEMBERS: bool = false;
+
     fn line(&mut self, table: &View<'_>, arch: Arch, key: u64) -> &Line;
+
+    fn cached(&self, _key: u64) -> Option<&Line> {
+        None
+    }
 }
 
 /// A single line goes to the table each time.
@@ -100,15 +107,30 @@ fn refill(set: &mut [Line; 2], misses: &mut u64, table: &View<'_>, arch: Arch, k
     *set = [Line::look_up(table, arch, key), newer];
 }
 
+#[inline(always)]
+fn index(key: u64) -> usize {
+    ((key as u32).wrapping_mul(0x9e37_79b1) >> (u32::BITS - INDEX_BITS)) as usize
+}
+
+#[expect(
+    clippy::indexing_slicing,
+    reason = "an index has only `INDEX_BITS` bits"
+)]
 impl Lookup for Rules {
+    const REMEMBERS: bool = true;
+
+    #[inline(always)]
+    fn cached(&self, key: u64) -> Option<&Line> {
+        let [newer, older] = &self.sets[index(key)];
+        match newer.key == key {
+            true => Some(newer),
+            false => Some(older).filter(|older| older.key == key),
+        }
+    }
+
     #[inline(always)]
     fn line(&mut self, table: &View<'_>, arch: Arch, key: u64) -> &Line {
-        let index = (key as u32).wrapping_mul(0x9e37_79b1) >> (u32::BITS - INDEX_BITS);
-        #[expect(
-            clippy::indexing_slicing,
-            reason = "the index has only `INDEX_BITS` bits"
-        )]
-        let set = &mut self.sets[index as usize];
+        let set = &mut self.sets[index(key)];
         if set[0].key != key {
             if set[1].key == key {
                 return &set[1];

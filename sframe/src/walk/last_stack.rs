@@ -6,6 +6,8 @@
 //! of the stack. So from a frame that agrees with a remembered one in the first four, the rest of
 //! the walk is the same if all those words still are. Reading them again takes a fraction of the
 //! instructions of walking, and no read waits for the one before.
+//!
+//! Noting a step doubles its cost. So where too little is reused, it rests for a while.
 
 use super::{Memory, Trace, Version};
 use zerocopy::IntoBytes;
@@ -19,6 +21,12 @@ const NEW_FRAMES: usize = 128;
 const FEW_FRAMES: usize = 12;
 /// The checks that may fail in one walk, each of which can read all that is kept.
 const TRIES: u8 = 3;
+/// A walk loses this much, and wins twice as much if it takes over all its frames.
+const STAKE: usize = 16;
+/// With more losses it rests. Learning a stack of [`FRAMES`] takes less.
+const MAX_LOSSES: usize = 7 * STAKE;
+/// The walks of one rest.
+const REST: u8 = 200;
 
 /// One ordinary step.
 #[derive(Clone, Copy, FromZeros)]
@@ -42,8 +50,18 @@ struct Frame {
 
 /// What the inner loop tells of its frames, by their numbers. `()` remembers nothing.
 pub(super) trait Recall {
-    /// A walk begins.
-    fn begin(&mut self, _version: Option<Version>) {}
+    /// A walk begins. One that wants stack pointers gets those from the noted steps.
+    fn begin(&mut self, _version: impl FnOnce() -> Option<Version>, _wants_steps: bool) {}
+
+    /// Whether this walk is to tell of its frames.
+    fn is_listening(&self) -> bool {
+        false
+    }
+
+    /// Whether no walk is. The compiler knows this one.
+    fn is_deaf(&self) -> bool {
+        true
+    }
 
     /// Ordinary steps follow from this frame on.
     fn enter(&mut self, _frame: usize) {}
@@ -86,6 +104,10 @@ pub(super) struct LastStack {
     /// That of the map of code, if `has_version`.
     version: Version,
     has_version: bool,
+    is_listening: bool,
+    losses: usize,
+    /// The walks that are left of a rest.
+    rest: u8,
     len: usize,
     /// How many frames, from the outermost, the current walk may still meet.
     ahead: usize,
@@ -145,6 +167,19 @@ fn agreeing(
 }
 
 impl LastStack {
+    #[inline]
+    fn is_worth_trying(&mut self) -> bool {
+        if let Some(rest) = self.rest.checked_sub(1) {
+            self.rest = rest;
+            return false;
+        }
+        self.losses = self.losses.saturating_add(STAKE);
+        if self.losses > MAX_LOSSES {
+            (self.rest, self.losses) = (REST, 0);
+        }
+        true
+    }
+
     #[inline]
     fn fp_reads(&self, count: usize) -> usize {
         (last(&self.frames, count).first()).map_or(0, |frame| frame.fp_reads)
@@ -225,8 +260,24 @@ impl LastStack {
 }
 
 impl Recall for LastStack {
+    #[inline(always)]
+    fn is_deaf(&self) -> bool {
+        false
+    }
+
     #[inline]
-    fn begin(&mut self, version: Option<Version>) {
+    fn is_listening(&self) -> bool {
+        self.is_listening
+    }
+
+    #[inline]
+    fn begin(&mut self, version: impl FnOnce() -> Option<Version>, wants_steps: bool) {
+        self.is_listening = wants_steps || self.is_worth_trying();
+        if !self.is_listening {
+            return;
+        }
+        let version = version();
+        self.is_listening = wants_steps || version.is_some();
         // Even looking at another process's frames would let the time taken tell where they are.
         if !self.has_version || version != Some(self.version) {
             (self.len, self.has_version) = (0, version.is_some());
@@ -300,6 +351,8 @@ impl Recall for LastStack {
         self.tries = self.tries.saturating_sub(1);
         self.ahead = match self.check(memory, mask, trace) {
             Some(Ok(())) => {
+                let won = self.ahead.wrapping_mul(2 * STAKE).checked_div(trace.len);
+                self.losses = self.losses.saturating_sub(won.unwrap_or(0));
                 self.extend(self.ahead, trace);
                 return true;
             }

@@ -12,6 +12,7 @@ mod last_stack;
 mod narrow;
 mod ordinary;
 mod reading;
+mod sprint;
 mod step;
 mod switch;
 
@@ -90,6 +91,14 @@ pub trait Memory {
     /// reads code at a word of the stack that may be anything, so that no data is paged in for it.
     fn is_code(&mut self, _address: u64) -> Result<bool, End> {
         Ok(true)
+    }
+
+    /// Returns the quickest way to read a word, if there is one now. That gives 0 where it fails.
+    ///
+    /// A failure only costs time here too.
+    #[inline]
+    fn peeker(&mut self) -> Option<impl FnMut(u64) -> u64> {
+        Some(|address| self.read(address).unwrap_or(0))
     }
 
     /// Reads the word at each of `addresses` into `words`, which has the same length.
@@ -283,7 +292,7 @@ fn walk_with(
         return (trace.len, end);
     }
     let mut walker = Walker::new(registers, sources, memory);
-    last_stack.begin(code.version());
+    last_stack.begin(|| code.version(), !trace.stack_pointers.is_empty());
     loop {
         match walker.through_mapping(rules, last_stack, code, &mut trace) {
             Ok(()) => {}

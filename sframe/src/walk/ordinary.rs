@@ -8,6 +8,7 @@ use super::super::table::Kind;
 use super::cache::{Line, Lookup};
 use super::frame::{offset, Position, Slot, Stop, Walker};
 use super::last_stack::{Recall, Step};
+use super::sprint::{self, Caller, Reach};
 use super::{Memory, Text, Trace};
 
 const FROM_SP: u8 = Kind::FromSp as u8;
@@ -27,17 +28,19 @@ impl<M: Memory> Walker<'_, M> {
         text: &Text<'_>,
         trace: &mut Trace<'_>,
     ) -> Result<(), Stop> {
-        match self.arch() {
-            Arch::X86_64 => self.ordinary_steps_on::<false>(rules, last_stack, text, trace),
-            Arch::Aarch64 => self.ordinary_steps_on::<true>(rules, last_stack, text, trace),
+        match (self.arch(), last_stack.is_listening()) {
+            (Arch::X86_64, true) => self.steps_on::<false, _>(rules, last_stack, text, trace),
+            (Arch::X86_64, false) => self.steps_on::<false, _>(rules, &mut (), text, trace),
+            (Arch::Aarch64, true) => self.steps_on::<true, _>(rules, last_stack, text, trace),
+            (Arch::Aarch64, false) => self.steps_on::<true, _>(rules, &mut (), text, trace),
         }
     }
 
     /// Kept apart from its callers, so that its few variables get the machine's registers.
     #[inline(never)]
-    fn ordinary_steps_on<const AARCH64: bool>(
+    fn steps_on<const AARCH64: bool, L: Lookup>(
         &mut self,
-        rules: &mut impl Lookup,
+        rules: &mut L,
         last_stack: &mut impl Recall,
         text: &Text<'_>,
         trace: &mut Trace<'_>,
@@ -48,20 +51,22 @@ impl<M: Memory> Walker<'_, M> {
         };
         let table = &text.table;
         let origin = text.bias.wrapping_add(table.origin());
-        // The return addresses in `lowest..lowest + reach` are in both the mapping and the table.
+        // These return addresses are in both the mapping and the table.
         // One at the very end of the mapping may be the uretprobe trampoline, so it is left out.
         let lowest = text.start.max(origin).saturating_add(1);
-        let reach = text
-            .end
-            .min(origin.saturating_add(table.span()))
-            .saturating_sub(lowest);
-        let return_address_to_key = table.key(0).wrapping_sub(origin).wrapping_sub(1);
+        let end = text.end.min(origin.saturating_add(table.span()));
+        let reach = Reach {
+            lowest,
+            length: end.saturating_sub(lowest),
+            to_key: table.key(0).wrapping_sub(origin).wrapping_sub(1),
+            mask: address_mask,
+        };
 
         let mut key = self.lookup_address().wrapping_add(1);
-        if key.wrapping_sub(lowest) >= reach {
+        if !reach.has(key) {
             return Ok(());
         }
-        key = key.wrapping_add(return_address_to_key);
+        key = key.wrapping_add(reach.to_key);
         let (mut pc, mut sp) = (self.pc, self.sp);
         // Where FP was last saved, or 0 while it is as `self.fp` says.
         let mut fp_at = match self.fp {
@@ -110,10 +115,10 @@ impl<M: Memory> Walker<'_, M> {
                         break;
                     };
                     (frame, pc, sp) = (1, ra & address_mask, offset(sp, rule.cfa_offset.into()));
-                    if pc.wrapping_sub(lowest) >= reach {
+                    if !reach.has(pc) {
                         break;
                     }
-                    key = pc.wrapping_add(return_address_to_key);
+                    key = pc.wrapping_add(reach.to_key);
                     continue;
                 }
                 (OUTERMOST, ..) => {
@@ -148,10 +153,21 @@ impl<M: Memory> Walker<'_, M> {
                 result = Err(Stop::Familiar);
                 break;
             }
-            if pc.wrapping_sub(lowest) >= reach {
+            if !reach.has(pc) {
                 break;
             }
-            key = pc.wrapping_add(return_address_to_key);
+            if let Some(((peek, addresses), sources)) = (L::REMEMBERS && last_stack.is_deaf())
+                .then(|| memory.peeker())
+                .flatten()
+                .zip(addresses.get_mut(frame..))
+                .zip(sources.get_mut(frame..))
+            {
+                let mut caller = Caller { pc, sp, fp_at };
+                let count =
+                    sprint::run::<AARCH64>(&mut caller, (rules, &reach), peek, addresses, sources);
+                (frame, Caller { pc, sp, fp_at }) = (frame.wrapping_add(count), caller);
+            }
+            key = pc.wrapping_add(reach.to_key);
         }
         if frame != trace.len {
             if trace.len < trace.stack_pointers.len() {

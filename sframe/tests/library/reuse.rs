@@ -3,12 +3,14 @@
 //! Outer frames that a cache takes over from the last stack. `Process::walk` compares each cached
 //! walk with one that remembers nothing.
 
-use crate::support::process::{Process, STACK};
+use crate::support::process::{Process, CACHE, STACK};
 use crate::support::scene::{process, PLAIN, SPECIAL, START};
 use crate::support::ARCHS;
 use fastrand::Rng;
 use sframe_unwind::arch::Arch;
 use sframe_unwind::stack::End;
+use sframe_unwind::walk::WalkCache;
+use zerocopy::FromZeros;
 
 /// A process in which `SPECIAL` has a frame record, and its CFA is based on FP.
 fn with_records(arch: Arch) -> Process {
@@ -37,6 +39,22 @@ fn an_unchanged_stack_is_read_in_bulk() {
         assert_eq!(process.cached_cost.0, 40);
         assert!(process.cached_cost.1 <= 2);
     }
+}
+
+#[test]
+fn reuse_rests_while_no_stack_repeats_and_then_comes_back() {
+    let steady = || {
+        let mut process = process(Arch::X86_64, &[], &[]);
+        process.put(0, &[PLAIN; 80]).put(640, &[0, START]);
+        process
+    };
+    let mut others = std::iter::repeat_with(steady);
+    (others.by_ref().take(12)).for_each(|mut process| drop(process.walk(PLAIN)));
+    let mut process = steady();
+    let mut reuses = std::iter::repeat_with(|| (process.walk(PLAIN), process.cached_cost.0).1);
+    let resting = reuses.by_ref().take(200).take_while(|&it| it == 0).count();
+    assert!((50..110).contains(&resting), "{resting}");
+    assert!(reuses.skip(2).take(200).all(|it| it == 40));
 }
 
 #[test]
@@ -87,7 +105,7 @@ fn another_process_with_the_same_words_gets_its_own_frames() {
 #[test]
 fn stacks_that_change_at_random_are_walked_as_without_a_cache() {
     let mut reused = 0;
-    for seed in 0..40 {
+    for seed in 0..120 {
         let (mut rng, arch) = (Rng::with_seed(seed), ARCHS[seed as usize % 2]);
         let mut process = with_records(arch);
         let frames = rng.choice([5, 40, 300, 1500]).unwrap();
@@ -99,7 +117,11 @@ fn stacks_that_change_at_random_are_walked_as_without_a_cache() {
         };
         (0..frames).for_each(|frame| scramble(&mut process, &mut rng, frame));
         process.put(16 * frames, &[START; 16]);
-        for _ in 0..60 {
+        for round in 0..60 {
+            // An older cache would mostly rest.
+            if seed >= 40 && round % 6 == 0 {
+                CACHE.set(WalkCache::new_zeroed());
+            }
             for _ in 0..rng.usize(..3) {
                 let frame = rng.u64(..frames);
                 scramble(&mut process, &mut rng, frame);

@@ -122,7 +122,9 @@ impl Capture {
         let mapped = time.map_or(u64::MAX, clock::wall_time);
         let is_unsure = self.was_shared(&elf, &source, mapping, time)
             || elf.was_written_after(mapped)
-            || (elf.was_changed_after(mapped) && self.was_retimed(&elf, time) == Some(true));
+            || (elf.was_changed_after(mapped)
+                && self.was_retimed(&elf, time) == Some(true)
+                && !is_running(&elf, mapping));
         let revision = if is_unsure {
             revision::UNKNOWN
         } else {
@@ -175,14 +177,9 @@ impl Capture {
     /// sees who sets that back.
     fn was_rewritten(&self, elf: &Elf, mapping: &Mapping, time: Option<u64>) -> bool {
         let mapped = time.map_or(u64::MAX, clock::wall_time);
-        // The kernel lets nobody write to a program that runs.
-        let is_running = || {
-            let program = fs::metadata(format!("/proc/{}/exe", mapping.pid));
-            program.is_ok_and(|it| Some(file::identity(&it)) == identity(&elf.file))
-        };
         let may_be_written = || elf.was_written_after(mapped);
         elf.was_changed_after(mapped)
-            && !is_running()
+            && !is_running(elf, mapping)
             && (elf.was_modified_after(mapped)
                 || self.was_retimed(elf, time).unwrap_or_else(may_be_written))
     }
@@ -205,4 +202,10 @@ impl Capture {
 
 fn identity(open: &File) -> Option<Identity> {
     Some(file::identity(&open.metadata().ok()?))
+}
+
+/// The kernel lets nobody write to a program that runs.
+fn is_running(elf: &Elf, mapping: &Mapping) -> bool {
+    let program = fs::metadata(format!("/proc/{}/exe", mapping.pid));
+    program.is_ok_and(|it| Some(file::identity(&it)) == identity(&elf.file))
 }

@@ -61,6 +61,8 @@ pub struct Mappings {
     texts: Vec<(u64, u64)>,
     table: Table<Heap>,
     serial: u64,
+    /// Without one, a cache takes its shortest loop.
+    has_version: bool,
     pub vdso: bool,
     /// An address whose mapping cannot be told, and why.
     pub failure: Option<(u64, End)>,
@@ -99,7 +101,7 @@ impl CodeMap for Mappings {
 
     /// A test may change the failure at any time.
     fn version(&mut self) -> Option<Version> {
-        self.failure.is_none().then_some([self.serial, 0])
+        (self.failure.is_none() && self.has_version).then_some([self.serial, 0])
     }
 
     fn probed_return(&mut self, sp: u64) -> Option<u64> {
@@ -161,6 +163,7 @@ impl Process {
             texts,
             table,
             serial: SERIALS.fetch_add(1, Ordering::Relaxed),
+            has_version: true,
             vdso: false,
             failure: None,
             probes: Vec::new(),
@@ -225,9 +228,11 @@ impl Process {
     ) {
         let counts = (self.memory.reads, self.code.finds);
         self.memory.many = 0;
-        for round in 0..2 {
+        for round in 0..3 {
+            self.code.has_version = round < 2;
             let (mut found, mut found_sources) = (vec![0; self.depth], vec![0; self.depth]);
-            let (len, found_end) = CACHE.with_borrow_mut(|cache| {
+            let cache = if round < 2 { &CACHE } else { &RULES };
+            let (len, found_end) = cache.with_borrow_mut(|cache| {
                 cache.walk(
                     registers,
                     self.sources,
@@ -246,6 +251,7 @@ impl Process {
             }
         }
         (self.memory.reads, self.code.finds) = counts;
+        self.code.has_version = true;
     }
 
     /// Returns the stack pointer of each frame. A cache must give the same, whatever it takes over.
@@ -275,6 +281,8 @@ impl Process {
 
 thread_local! {
     pub static CACHE: RefCell<WalkCache> = RefCell::new(WalkCache::new_zeroed());
+    /// It never has a last stack.
+    static RULES: RefCell<WalkCache> = RefCell::new(WalkCache::new_zeroed());
 }
 
 /// The bytes of aarch64 instructions.

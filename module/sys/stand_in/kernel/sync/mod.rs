@@ -3,13 +3,10 @@
 //! What tasks share.
 
 pub mod aref;
-pub mod atomic;
 pub mod lock;
 pub mod rcu;
 
 mod arc;
-mod set_once;
 
 pub use arc::Arc;
 pub use lock::{Mutex, SpinLock};
-pub use set_once::SetOnce;

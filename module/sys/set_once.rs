@@ -12,7 +12,7 @@ const FULL: u32 = 2;
 /// # Invariants
 ///
 /// The state only rises. Whoever made it `FILLING` writes the value, which never changes once it is `FULL`.
-pub struct SetOnce<T> {
+pub(crate) struct SetOnce<T> {
     state: Atomic<u32>,
     value: UnsafeCell<MaybeUninit<T>>,
 }
@@ -21,7 +21,7 @@ pub struct SetOnce<T> {
 unsafe impl<T: Send + Sync> Sync for SetOnce<T> {}
 
 impl<T> SetOnce<T> {
-    pub const fn new() -> Self {
+    pub(crate) const fn new() -> Self {
         Self {
             state: Atomic::new(EMPTY),
             value: UnsafeCell::new(MaybeUninit::uninit()),
@@ -29,13 +29,13 @@ impl<T> SetOnce<T> {
     }
 
     #[inline]
-    pub fn as_ref(&self) -> Option<&T> {
+    pub(crate) fn as_ref(&self) -> Option<&T> {
         // SAFETY: By the invariant it is written, and stays so.
         (self.state.load(Acquire) == FULL).then(|| unsafe { (*self.value.get()).assume_init_ref() })
     }
 
     /// Tells whether this call was the one that filled it.
-    pub fn populate(&self, value: T) -> bool {
+    pub(crate) fn populate(&self, value: T) -> bool {
         let is_first = self.state.cmpxchg(EMPTY, FILLING, Relaxed).is_ok();
         if is_first {
             // SAFETY: By the invariant nobody else touches it.

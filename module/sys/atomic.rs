@@ -1,13 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0-only
 
 //! Atomics with the kernel's orderings, on those of `core`. Context of all: any.
+//!
+//! Each access to one of the `kernel` crate's is a call into C, and a sample makes dozens.
 
 use core::{
     cell::UnsafeCell,
     sync::atomic::{self, Ordering},
 };
 
-pub trait Order {
+pub(crate) trait Order {
     const READ: Ordering;
     const WRITE: Ordering;
     const BOTH: Ordering;
@@ -19,7 +21,7 @@ pub trait Order {
 
 macro_rules! order {
     ($name:ident, $read:ident, $write:ident, $both:ident $(, $finish:item)?) => {
-        pub struct $name;
+        pub(crate) struct $name;
 
         impl Order for $name {
             const READ: Ordering = Ordering::$read;
@@ -51,7 +53,7 @@ order!(
 
 /// It has the layout of a `T`, so C can share an `Atomic<i32>` as an `atomic_t`.
 #[repr(transparent)]
-pub struct Atomic<T>(UnsafeCell<T>);
+pub(crate) struct Atomic<T>(UnsafeCell<T>);
 
 // SAFETY: Every access is atomic, and a pointer is not followed here.
 unsafe impl<T: Value> Sync for Atomic<T> {}
@@ -59,14 +61,14 @@ unsafe impl<T: Value> Sync for Atomic<T> {}
 unsafe impl<T: Value> Send for Atomic<T> {}
 
 /// What has an atomic type in `core`.
-pub trait Value: Copy {
+pub(crate) trait Value: Copy {
     fn load(place: &Atomic<Self>, order: Ordering) -> Self;
     fn store(place: &Atomic<Self>, value: Self, order: Ordering);
     fn swap(place: &Atomic<Self>, value: Self, order: Ordering) -> Self;
     fn exchange<O: Order>(place: &Atomic<Self>, old: Self, new: Self) -> Result<Self, Self>;
 }
 
-pub trait Number: Value {
+pub(crate) trait Number: Value {
     fn add(place: &Atomic<Self>, amount: Self, order: Ordering) -> Self;
     fn subtract(place: &Atomic<Self>, amount: Self, order: Ordering) -> Self;
 }
@@ -128,45 +130,45 @@ value!(<T> [*mut T] in atomic::AtomicPtr<T>);
 numbers!(i32: AtomicI32, u32: AtomicU32, u64: AtomicU64, usize: AtomicUsize);
 
 impl<T: Value> Atomic<T> {
-    pub const fn new(value: T) -> Self {
+    pub(crate) const fn new(value: T) -> Self {
         Self(UnsafeCell::new(value))
     }
 
     #[inline(always)]
-    pub fn load<O: Order>(&self, _: O) -> T {
+    pub(crate) fn load<O: Order>(&self, _: O) -> T {
         T::load(self, O::READ)
     }
 
     #[inline(always)]
-    pub fn store<O: Order>(&self, value: T, _: O) {
+    pub(crate) fn store<O: Order>(&self, value: T, _: O) {
         T::store(self, value, O::WRITE);
     }
 
     #[inline(always)]
-    pub fn xchg<O: Order>(&self, value: T, _: O) -> T {
+    pub(crate) fn xchg<O: Order>(&self, value: T, _: O) -> T {
         finished::<O, T>(T::swap(self, value, O::BOTH))
     }
 
     /// A failure orders nothing.
     #[inline(always)]
-    pub fn cmpxchg<O: Order>(&self, old: T, new: T, _: O) -> Result<T, T> {
+    pub(crate) fn cmpxchg<O: Order>(&self, old: T, new: T, _: O) -> Result<T, T> {
         T::exchange::<O>(self, old, new).map(finished::<O, T>)
     }
 }
 
 impl<T: Number> Atomic<T> {
     #[inline(always)]
-    pub fn add(&self, amount: T, order: Relaxed) {
+    pub(crate) fn add(&self, amount: T, order: Relaxed) {
         self.fetch_add(amount, order);
     }
 
     #[inline(always)]
-    pub fn fetch_add<O: Order>(&self, amount: T, _: O) -> T {
+    pub(crate) fn fetch_add<O: Order>(&self, amount: T, _: O) -> T {
         finished::<O, T>(T::add(self, amount, O::BOTH))
     }
 
     #[inline(always)]
-    pub fn fetch_sub<O: Order>(&self, amount: T, _: O) -> T {
+    pub(crate) fn fetch_sub<O: Order>(&self, amount: T, _: O) -> T {
         finished::<O, T>(T::subtract(self, amount, O::BOTH))
     }
 }
