@@ -34,6 +34,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         args.interval >= Duration::from_secs(1),
         "give an --interval of at least a second"
     );
+    // The kernel would in time round each small heap up to huge pages, which doubles the agent's memory.
+    rustix::thread::disable_transparent_huge_pages(true)?;
     let machine = Machine {
         frequency: args.freq,
         off_cpu: args.off_cpu,

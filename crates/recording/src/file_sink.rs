@@ -10,7 +10,7 @@ use zerocopy::IntoBytes;
 
 use crate::layout::{self, Description, Trailer};
 use crate::memo::Memo;
-use crate::namer::{Findings, Namer, Progress};
+use crate::namer::{Findings, Namer};
 use crate::{perf_header, records, Ending, Event, Shortfall, Sink, Summary};
 
 /// How often names are looked for, and how often a recording of waits notes the time.
@@ -113,6 +113,7 @@ impl Sink for FileSink {
             self.append(&copy_of(description))?;
         }
         let result = self.file.write_all_at(records, self.data_end);
+        let start = self.data_end;
         if result.is_ok() {
             self.data_end += records.len() as u64;
         } else if let Ok(metadata) = self.file.metadata() {
@@ -122,7 +123,14 @@ impl Sink for FileSink {
             let _ = self.file.set_len(self.data_end);
             let _ = self.write_data_size();
         }
+        if let Some(namer) = &mut self.namer {
+            namer.show(&records[..(self.data_end - start) as usize], start);
+        }
         result
+    }
+
+    fn heard(&mut self, time: u64) {
+        self.namer.iter_mut().for_each(|namer| namer.heard(time));
     }
 
     /// It also stores the names that have been found.
@@ -144,13 +152,9 @@ impl Sink for FileSink {
             self.write_data_size()?;
         }
         let is_due = now >= self.named + NAMING_INTERVAL || self.capture.lock().is_filling();
-        if let Some(namer) = self.namer.as_ref().filter(|_| is_due) {
+        if let Some(namer) = self.namer.as_mut().filter(|_| is_due) {
             self.named = now;
-            namer.advance(Progress {
-                end: self.data_end,
-                is_quiet,
-                stopped: None,
-            });
+            namer.advance(is_quiet, None);
         }
         Ok(())
     }
@@ -163,7 +167,7 @@ impl Sink for FileSink {
             return Ok(None);
         };
         self.write_data_size()?;
-        let (findings, mut memos) = namer.finish(self.data_end, end_time)?;
+        let (findings, mut memos) = namer.finish(end_time)?;
         let shortfalls = self.shortfalls(&findings, &ending.runtimes);
         memos.extend(Memo::Time(end_time).encode());
         memos.extend(self.description.take().into_iter().flat_map(copy_of));

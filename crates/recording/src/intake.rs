@@ -27,6 +27,9 @@ pub trait Sink {
     /// Is told that sampling has begun for all that is to be recorded.
     fn started(&mut self) {}
 
+    /// Is told that it has had all records of tasks and mappings from before `time`.
+    fn heard(&mut self, _time: u64) {}
+
     /// Tells whether the recording is to end.
     fn has_enough(&self) -> bool {
         false
@@ -88,10 +91,15 @@ impl<S: Sink> Intake<S> {
         self.sink.started();
     }
 
+    /// Notes that [`Intake::side_band`] has had all records from before `time`.
+    pub fn heard(&mut self, time: u64) {
+        self.sink.heard(time);
+    }
+
     /// Appends whole records from the module.
     pub fn samples(&mut self, records: &[u8]) -> io::Result<()> {
         let frames = records::split(records).flat_map(records::kernel_frames);
-        (self.capture.lock().kernel).sampled(frames.map(|address| address.get()));
+        (self.capture.lock()).sampled_kernel(frames.map(|address| address.get()));
         self.sink.append(records)
     }
 

@@ -39,6 +39,7 @@ mod salvage;
 mod sample;
 mod shortfall;
 pub mod side_band;
+mod sieve;
 mod source;
 mod stock;
 mod summary;

@@ -89,7 +89,7 @@ impl UserStack<'_> {
     /// Tells whether the caller of some frame was guessed.
     #[inline]
     pub fn is_guessed(&self) -> bool {
-        self.sources.contains(&(Source::FramePointer as u8))
+        memchr::memchr(Source::FramePointer as u8, self.sources).is_some()
     }
 
     /// Tells whether a frame's address is a return address that a guess has found.
@@ -250,12 +250,30 @@ pub(super) fn parse(record: &[u8]) -> Option<Record<'_>> {
 /// Returns the kernel's frames if the record is a sample.
 #[inline]
 pub(super) fn kernel_frames(record: &[u8]) -> &[U64] {
-    let is_sample = header(record).is_some_and(|(kind, _)| kind == abi::RECORD_SAMPLE);
-    let sample = is_sample.then(|| sample(record)).flatten();
-    sample.map_or(&[], |sample| sample.kernel)
+    let sample = is_sample_in(record, abi::MISC_KERNEL).then(|| sample(record));
+    sample.flatten().map_or(&[], |sample| sample.kernel)
+}
+
+/// Decodes the record if it is a sample that has a user stack and nothing else.
+#[inline(always)]
+pub(super) fn user_sample(record: &[u8]) -> Option<RawSample<'_>> {
+    let sample = is_sample_in(record, abi::MISC_USER).then(|| sample(record))??;
+    (sample.kernel.is_empty() && sample.cookie.is_none()).then_some(sample)
 }
 
 #[inline]
+fn is_sample_in(record: &[u8], mode: u16) -> bool {
+    let header = abi::RecordHeader::read_from_prefix(record);
+    header.is_ok_and(|(it, _)| it.kind == abi::RECORD_SAMPLE && it.misc & 7 == mode)
+}
+
+/// Tells whether the record is about a task or a mapping.
+#[inline]
+pub(super) fn is_side_band(record: &[u8]) -> bool {
+    header(record).is_some_and(|(kind, _)| [MMAP2, COMM, FORK, EXIT].contains(&kind))
+}
+
+#[inline(always)]
 fn sample(record: &[u8]) -> Option<RawSample<'_>> {
     let (head, rest) = SampleHead::read_from_prefix(record).ok()?;
     let (mut chain, raw) = words(rest, head.entries)?;

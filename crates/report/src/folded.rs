@@ -1,6 +1,7 @@
 //! `comm;outermost;...;innermost COUNT`, as flame graph tools read it.
 
 use std::io::Write;
+use std::iter::repeat;
 
 use anyhow::Result;
 
@@ -8,11 +9,11 @@ use super::labels::Detail;
 use super::samples::Samples;
 use super::stacks::Stacks;
 
-/// Sorted stacks are scattered in memory. Copying so many at a time lets their cache misses overlap.
+/// Sorted stacks are scattered in memory. Beginning so many at a time lets their cache misses overlap.
 const BATCH: usize = 128;
 
 pub(super) fn write(samples: &mut Samples, out: &mut impl Write) -> Result<()> {
-    let (stacks, labels) = Stacks::collect(samples, Detail::Names)?;
+    let (mut stacks, labels) = Stacks::collect(samples, Detail::Names)?;
 
     // With the labels numbered in alphabetical order, sorting compares no strings.
     let mut names: Vec<_> = labels
@@ -22,39 +23,44 @@ pub(super) fn write(samples: &mut Samples, out: &mut impl Write) -> Result<()> {
         .zip(0..)
         .collect();
     names.sort_unstable();
-    let mut ranks = vec![0; names.len()];
+    let mut ranks = vec![0_u32; names.len()];
     for (&(_, id), rank) in names.iter().zip(0..) {
         ranks[id as usize] = rank;
     }
-    let mut stacks = stacks.into_vec();
-    for id in stacks.iter_mut().flat_map(|(path, _)| path.iter_mut()) {
-        *id = ranks[*id as usize];
-    }
+    let (count, unit) = (stacks.close(), samples.unit());
+    let ranked = |index: u32| stacks.path(index as usize).map(|id| ranks[id as usize]);
     // Most comparisons end within the first labels, and then need not fetch a stack from memory.
-    let start =
-        |path: &[u32]| std::array::from_fn::<_, 4, _>(|at| path.get(at).map_or(0, |id| id + 1));
-    let mut order: Vec<_> = stacks
-        .iter()
-        .map(|(path, total)| (start(path), &**path, total.count(samples.unit())))
-        .filter(|&(.., count)| count > 0)
-        .collect();
-    order.sort_unstable();
+    let bits = u32::BITS - (names.len() as u32).leading_zeros().min(31);
+    let start = |index| {
+        let first = ranked(index).map(|rank| rank + 1).chain(repeat(0));
+        (first.take((u64::BITS / bits) as usize))
+            .fold(0, |key: u64, it| key << bits | u64::from(it))
+    };
+    let mut order = Vec::from_iter((0..count as u32).map(|index| (start(index), index)));
+    order.sort_unstable_by_key(|it| it.0);
+    for alike in order.chunk_by_mut(|a, b| a.0 == b.0) {
+        alike.sort_unstable_by(|a, b| ranked(a.1).cmp(ranked(b.1)));
+    }
 
-    let mut paths = Vec::new();
-    for batch in order.chunks(BATCH) {
-        paths.clear();
-        for (_, path, _) in batch {
-            paths.extend_from_slice(path);
-        }
-        let mut ranks = paths.iter();
-        for (_, path, count) in batch {
-            for (depth, &rank) in ranks.by_ref().take(path.len()).enumerate() {
-                if depth > 0 {
-                    out.write_all(b";")?;
-                }
-                out.write_all(names[rank as usize].0.as_bytes())?;
+    let fields = Vec::from_iter(
+        ranks
+            .iter()
+            .map(|&rank| format!("{};", names[rank as usize].0)),
+    );
+    let (mut batch, mut line) = (Vec::new(), Vec::new());
+    for indices in order.chunks(BATCH) {
+        batch.extend(indices.iter().map(|&(_, index)| {
+            let mut path = stacks.path(index as usize);
+            (path.next(), path, stacks.total(index as usize).count(unit))
+        }));
+        for (first, path, count) in batch.drain(..).filter(|it| it.2 > 0) {
+            line.clear();
+            for id in first.into_iter().chain(path) {
+                line.extend_from_slice(fields[id as usize].as_bytes());
             }
-            writeln!(out, " {count}")?;
+            line.pop();
+            writeln!(line, " {count}")?;
+            out.write_all(&line)?;
         }
     }
     Ok(())

@@ -5,13 +5,14 @@ use std::ops::{Index, Range};
 use rustc_hash::FxHashMap;
 use sframe_unwind::stack::Source;
 use sframe_unwind_recording::{Placed, Sample};
-use sframe_unwind_symbols::{Function, Listing, Objects, Place, Scope, Site, Symbols};
+use sframe_unwind_symbols::{Function, Listing, Objects, Place, Scope, Site, Space, Symbols};
 
 use super::frame::{Frame, Kind};
 use super::options::Options;
 use super::summed;
 
 const CACHE_BITS: u32 = 16;
+const EXTENT_BITS: u32 = 10;
 /// The multiplier of Fibonacci hashing.
 const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
 
@@ -20,10 +21,20 @@ pub(super) type FrameId = u32;
 
 #[derive(Clone, Copy, PartialEq)]
 struct Key {
-    /// The version of the address space.
+    /// The version of the address space, and the address. In a file whose names never change, they
+    /// are the inverted number of that file and the offset, which hold for all processes.
     version: u64,
     address: u64,
     kind: Kind,
+}
+
+/// A part of an address space whose keys run on.
+#[derive(Clone, Default)]
+struct Extent {
+    version: u64,
+    addresses: Range<u64>,
+    /// The first two fields of the key of its start.
+    key: (u64, u64),
 }
 
 /// What tells a frame from others, in any process.
@@ -46,6 +57,7 @@ pub(super) struct Frames<'a> {
     gaps: FxHashMap<(FrameId, FrameId), FrameId>,
     /// Direct-mapped, so that it does not grow with the number of processes.
     cache: Vec<Option<(Key, FrameId)>>,
+    extents: Vec<Extent>,
     /// By the index of a spot that is named already, its frame.
     of_spots: Vec<FrameId>,
 }
@@ -77,6 +89,7 @@ impl<'a> Frames<'a> {
             by_identity: FxHashMap::default(),
             gaps: FxHashMap::default(),
             cache: vec![None; 1 << bits],
+            extents: vec![Extent::default(); 1 << EXTENT_BITS],
             of_spots: Vec::new(),
         }
     }
@@ -92,23 +105,26 @@ impl<'a> Frames<'a> {
         for address in sample.kernel {
             let is_exact = stack.last().is_none_or(|&it| is_exception_entry(&self[it]));
             let address = address.get().wrapping_sub(u64::from(!is_exact));
-            stack.push(self.frame(
-                sample,
-                Key {
-                    version: 0,
-                    address,
-                    kind: Kind::Kernel,
-                },
-            ));
+            let key = Key {
+                version: 0,
+                address,
+                kind: Kind::Kernel,
+            };
+            stack.push(self.frame(sample, address, key));
         }
+        let mut extent = Extent::default();
         for index in 0..sample.user.len() {
             let guessed = sample.user.source(index) == Source::FramePointer;
+            let address = sample.user.lookup_address(index);
+            if !extent.addresses.contains(&address) {
+                extent = self.extent(sample.space, address);
+            }
             let key = Key {
-                version: sample.space.version,
-                address: sample.user.lookup_address(index),
+                version: extent.key.0,
+                address: extent.key.1.wrapping_add(address - extent.addresses.start),
                 kind: if guessed { Kind::Guessed } else { Kind::User },
             };
-            stack.push(self.frame(sample, key));
+            stack.push(self.frame(sample, address, key));
         }
         if sample.user.is_guessed() {
             let user = &mut stack[sample.kernel.len()..];
@@ -181,33 +197,57 @@ impl<'a> Frames<'a> {
         Some(self.list.len() as FrameId - 1)
     }
 
-    #[inline]
-    fn frame(&mut self, sample: &Sample, key: Key) -> FrameId {
+    fn extent(&mut self, space: &Space, address: u64) -> Extent {
+        let version = space.version;
+        let hash = (address >> 20 ^ version.wrapping_mul(SPREAD)).wrapping_mul(SPREAD);
+        let cached = &mut self.extents[(hash >> (64 - EXTENT_BITS)) as usize];
+        if cached.version != version || !cached.addresses.contains(&address) {
+            let (addresses, place) = space.extent(address);
+            let key = place.map(|it| (!u64::from(it.object.number()), it.offset));
+            *cached = Extent {
+                version,
+                key: key.unwrap_or((version, addresses.start)),
+                addresses,
+            };
+        }
+        cached.clone()
+    }
+
+    #[inline(always)]
+    fn frame(&mut self, sample: &Sample, address: u64, key: Key) -> FrameId {
         let hash = (key.address ^ key.version.wrapping_mul(SPREAD)).wrapping_mul(SPREAD);
         let slot = (hash >> (64 - CACHE_BITS)) as usize & (self.cache.len() - 1);
         let time = sample.head.time;
-        let holds = |&(cached, id): &_| cached == key && self.during[id as usize].contains(&time);
-        if let Some((_, id)) = self.cache[slot].filter(holds) {
-            return id;
+        let lasts = |id| (key.version as i64) < 0 || self.during[id as usize].contains(&time);
+        match self.cache[slot] {
+            Some((cached, id)) if cached == key && lasts(id) => id,
+            _ => {
+                let id = self.look_up(sample, address, key.kind);
+                self.cache[slot] = Some((key, id));
+                id
+            }
         }
-        let site = match key.kind {
-            Kind::Kernel => Some(Site::kernel(key.address)),
-            _ => sample.space.locate(key.address),
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, sample: &Sample, address: u64, kind: Kind) -> FrameId {
+        let time = sample.head.time;
+        let site = match kind {
+            Kind::Kernel => Some(Site::kernel(address)),
+            _ => sample.space.locate(address),
         };
         let listing = site.and_then(|site| self.symbols.listing(sample.objects, site, time));
         let since = listing.as_ref().map(|listing| listing.during.start);
         let identity = Identity {
             place: site.map(|site| site.place),
-            kind: key.kind,
+            kind,
             listed: site.and_then(|site| site.listed).zip(since),
         };
-        let id = self.by_identity.get(&identity).copied().unwrap_or_else(|| {
-            let id = self.add(sample.objects, site, listing, key.kind);
+        self.by_identity.get(&identity).copied().unwrap_or_else(|| {
+            let id = self.add(sample.objects, site, listing, kind);
             self.by_identity.insert(identity, id);
             id
-        });
-        self.cache[slot] = Some((key, id));
-        id
+        })
     }
 
     #[cold]

@@ -15,6 +15,8 @@ use super::options::{Group, Options};
 
 pub(super) type LabelId = u32;
 
+const SEVERAL: LabelId = LabelId::MAX;
+
 /// The root of the samples in which a thread was working for the module.
 pub(super) const OWN_WORK: &str = "[sframe]";
 
@@ -63,6 +65,8 @@ pub(super) struct Labels<'a> {
     ids: FxHashMap<Label, LabelId>,
     /// By frame, the labels of its functions, outermost first.
     of_frames: Vec<Vec<LabelId>>,
+    /// The same for those that have just one, and else [`SEVERAL`].
+    only_ones: Vec<LabelId>,
     of_threads: FxHashMap<Rc<str>, LabelId>,
     of_ends: FxHashMap<End, LabelId>,
 }
@@ -75,6 +79,7 @@ impl<'a> Labels<'a> {
             list: Vec::new(),
             ids: FxHashMap::default(),
             of_frames: Vec::new(),
+            only_ones: Vec::new(),
             of_threads: FxHashMap::default(),
             of_ends: FxHashMap::default(),
         }
@@ -104,6 +109,11 @@ impl<'a> Labels<'a> {
                 Detail::Files => Vec::from_iter(self.of_file(frame)),
                 _ => self.of_functions(frame),
             };
+            self.only_ones.push(if labels.len() == 1 {
+                labels[0]
+            } else {
+                SEVERAL
+            });
             self.of_frames.push(labels);
         }
 
@@ -120,9 +130,9 @@ impl<'a> Labels<'a> {
             path.extend(self.of_end(sample.user.end));
         }
         for &frame in stack.iter().rev() {
-            match &self.of_frames[frame as usize][..] {
-                &[label] => path.push(label),
-                labels => path.extend(labels),
+            match self.only_ones[frame as usize] {
+                SEVERAL => path.extend(&self.of_frames[frame as usize]),
+                label => path.push(label),
             }
         }
         if let (Role::Wall, Course::Wait(wait)) = (sample.role, sample.course) {
@@ -141,6 +151,7 @@ impl<'a> Labels<'a> {
     /// Is told that frames will be numbered anew.
     pub fn forget_frames(&mut self) {
         self.of_frames.clear();
+        self.only_ones.clear();
     }
 
     fn of_functions(&mut self, frame: &Frame) -> Vec<LabelId> {

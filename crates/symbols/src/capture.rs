@@ -151,6 +151,12 @@ pub struct Capture {
 }
 
 impl Capture {
+    /// Notes the kernel addresses of some samples.
+    pub fn sampled_kernel(&mut self, addresses: impl Iterator<Item = u64>) {
+        let module = self.module.as_deref();
+        (self.kernel).sampled(addresses, |it| super::kernel_names::ask(module, it));
+    }
+
     pub fn forked(&mut self, pid: u32, parent: u32) {
         self.parents.insert(pid as usize % FORKS, (pid, parent));
     }
@@ -175,6 +181,12 @@ impl Capture {
         };
         let file = self.candidates(mapping, None, origin, path).next();
         file
+    }
+
+    /// Tells whether the symbols of a mapping's file could not be secured.
+    pub fn is_unread(&self, mapping: &Mapping) -> bool {
+        !self.unread.is_empty()
+            && Origin::of(mapping).is_some_and(|it| self.unread.contains_key(&it))
     }
 
     /// Takes in what has happened to files.

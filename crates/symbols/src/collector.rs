@@ -147,12 +147,13 @@ impl Collector {
         let mut asked = Vec::new();
         if *origin == Origin::Kernel {
             offsets.names.retain(|&address| {
-                let Some((code, name)) = self.kernel.find(&self.capture, address) else {
+                let Some(answer) = self.kernel.find(&self.capture, address) else {
                     return true;
                 };
                 found.hits.insert(address);
-                let item = Item::Symbol(code.start, code.end - code.start, name);
-                asked.extend(found.items.insert(item.clone()).then_some(item));
+                let item = answer
+                    .map(|(code, name)| Item::Symbol(code.start, code.end - code.start, name));
+                asked.extend(item.filter(|item| found.items.insert(item.clone())));
                 false
             });
             if offsets.names.is_empty() {

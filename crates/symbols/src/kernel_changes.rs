@@ -2,7 +2,8 @@
 //!
 //! By the end, kallsyms may lack it, or have other code at its addresses. The kernel reports BPF
 //! programs and trampolines in records. Modules have none, so their list is watched. Their symbols
-//! are slow to read: that waits for a sample in one, and is left to another thread.
+//! are slow to read, so that is left to another thread, and done only for one that comes. Of the others,
+//! each function is asked for when it first has a sample.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -13,6 +14,7 @@ use std::thread::{self, JoinHandle};
 use rustc_hash::FxHashSet;
 use sframe_unwind_common::clock::{self, MILLISECOND};
 
+use super::kernel_names::Answer;
 use super::modules::{self, Functions, Module};
 use super::timeline::Line;
 
@@ -25,22 +27,34 @@ struct Stay {
     /// When the module came, or `0..0` if that was before the recording.
     came: Range<u64>,
     functions: Option<Functions>,
+    /// Until it has all: by their starts, the ends and names of some, and when each was asked for.
+    asked: BTreeMap<u64, (u64, String, u64)>,
 }
 
 impl Stay {
+    fn knows(&self, address: u64) -> bool {
+        (self.asked.range(..=address).next_back()).is_some_and(|(_, it)| address < it.0)
+    }
+
+    /// Returns the functions that were asked for, and nameless ones for the rest of its text.
+    fn known(&self, text: Range<u64>) -> Functions {
+        let (mut functions, mut done) = (Vec::new(), text.start);
+        for (&start, (end, name, _)) in &self.asked {
+            functions.extend([(done..start, String::new()), (start..*end, name.clone())]);
+            done = *end;
+        }
+        functions.push((done..text.end, String::new()));
+        functions.retain(|(code, _)| !code.is_empty());
+        functions
+    }
+
     /// Returns the lines that begin it. Without its names, no neighbour's must take their place.
     fn lines(&self, text: Range<u64>) -> Vec<Line> {
-        let nameless = vec![(text, String::new())];
+        let known = self.known(text);
         let line = |(code, name): &(Range<u64>, String)| {
             Line::new(code.clone(), name.as_str().into(), self.came.clone())
         };
-        (self
-            .functions
-            .as_ref()
-            .unwrap_or(&nameless)
-            .iter()
-            .map(line))
-        .collect()
+        (self.functions.as_ref().unwrap_or(&known).iter().map(line)).collect()
     }
 }
 
@@ -51,7 +65,7 @@ pub struct KernelChanges {
     announced: FxHashSet<u64>,
     modules: BTreeMap<Module, Stay>,
     /// In order, the text of the modules whose names would go with them.
-    at_risk: Vec<Range<u64>>,
+    at_risk: Vec<(Range<u64>, Module)>,
     needs_copy: bool,
     copier: Option<JoinHandle<Vec<(Module, Functions)>>>,
     /// When the modules were last looked at, and the kernel's count of events by then.
@@ -70,15 +84,34 @@ impl KernelChanges {
     }
 
     /// Notes the kernel addresses of some samples. They are not asked for if they cannot matter.
-    pub fn sampled(&mut self, mut addresses: impl Iterator<Item = u64>) {
+    pub(super) fn sampled(
+        &mut self,
+        addresses: impl Iterator<Item = u64>,
+        ask: impl Fn(u64) -> Option<Answer>,
+    ) {
         let (Some(first), Some(last)) = (self.at_risk.first(), self.at_risk.last()) else {
             return;
         };
-        let is_at_risk = |address: u64| {
-            let index = || self.at_risk.partition_point(|text| text.end <= address);
-            (first.start..last.end).contains(&address) && self.at_risk[index()].contains(&address)
-        };
-        self.needs_copy = self.needs_copy || (self.copier.is_none() && addresses.any(is_at_risk));
+        let span = first.0.start..last.0.end;
+        // A return address may follow the last byte of its function.
+        for address in (addresses.filter(|it| span.contains(it))).flat_map(|it| [it - 1, it]) {
+            let index = self.at_risk.partition_point(|it| it.0.end <= address);
+            let (text, module) = &self.at_risk[index];
+            let stay = text
+                .contains(&address)
+                .then(|| self.modules.get_mut(module));
+            let Some(stay) = stay.flatten().filter(|stay| !stay.knows(address)) else {
+                continue;
+            };
+            let Some(answer) = ask(address) else {
+                self.needs_copy |= self.copier.is_none();
+                return;
+            };
+            let suffix = format!("\t[{}]", module.name);
+            let own = answer.filter(|(_, name)| name.ends_with(&suffix));
+            let (code, name) = own.unwrap_or((address..address + 1, String::new()));
+            (stay.asked).insert(code.start, (code.end, name, clock::now()));
+        }
     }
 
     /// Looks whether modules have come or gone, unless that was done just now.
@@ -165,6 +198,7 @@ impl KernelChanges {
                 Stay {
                     came: since.clone(),
                     functions: None,
+                    asked: BTreeMap::new(),
                 }
             });
         }
@@ -174,11 +208,13 @@ impl KernelChanges {
     /// Turns the stay of each module that is not `present` into lines. They ended within `went`.
     fn close(&mut self, present: &BTreeSet<Module>, went: &Range<u64>) {
         let texts = self.texts();
-        for ((module, stay), text) in mem::take(&mut self.modules).into_iter().zip(texts) {
+        for ((module, mut stay), text) in mem::take(&mut self.modules).into_iter().zip(texts) {
             if present.contains(&module) {
                 self.modules.insert(module, stay);
                 continue;
             }
+            // A later answer may be that of another build, which was loaded in its place.
+            stay.asked.retain(|_, (.., time)| *time < went.start);
             for line in stay.lines(text) {
                 self.add(&line.code, &line.name, &line.began);
                 self.add(&line.code, "", went);
@@ -207,7 +243,7 @@ impl KernelChanges {
         let all = self.modules.iter().zip(self.texts());
         let at_risk =
             all.filter(|((it, stay), _)| stay.functions.is_none() && it.name != OUR_MODULE);
-        self.at_risk = at_risk.map(|(_, text)| text).collect();
+        self.at_risk = at_risk.map(|((it, _), text)| (text, it.clone())).collect();
     }
 
     fn add(&mut self, code: &Range<u64>, name: &str, began: &Range<u64>) {
@@ -273,9 +309,38 @@ mod tests {
             modules::parse(&[STAYS.0, OURS.0, FIRST.0].concat(), |_| 1),
             0..0,
         );
-        changes.sampled([0xfff, 0x2000, 0x3000, 0x6000].into_iter());
+        changes.sampled([0xfff, 0x2001, 0x3001, 0x6000].into_iter(), |_| None);
         assert!(!changes.needs_copy);
-        changes.sampled([0x4100].into_iter());
+        changes.sampled([0x4100].into_iter(), |_| None);
         assert!(changes.needs_copy);
+    }
+
+    #[test]
+    fn one_that_goes_keeps_the_names_that_were_asked_for_while_it_surely_was_there() {
+        let mut changes = KernelChanges::default();
+        changes.update(modules::parse(FIRST.0, |_| 1), 0..0);
+        let ask = |address: u64| {
+            let start = address & !0xff;
+            Some(Some((
+                start..start + 0x100,
+                format!("at_{start:x}\t[first]"),
+            )))
+        };
+        changes.sampled([0x4110].into_iter(), ask);
+        changes.sampled([0x4120].into_iter(), |_| panic!("it is known"));
+        std::thread::sleep(std::time::Duration::from_millis(1));
+        let looked = super::clock::now();
+        changes.sampled([0x4210].into_iter(), ask);
+        assert!(!changes.needs_copy);
+        changes.update(Default::default(), looked..super::clock::now() + 1);
+        let timeline = Timeline::new(changes.lines(|_| true));
+        for (address, names) in [
+            (0x4010, &[][..]),
+            (0x4110, &["at_4100\t[first]"]),
+            (0x4210, &[]),
+        ] {
+            let found = listing(&timeline, address, 5).unwrap().names;
+            assert_eq!(Vec::from_iter(found.iter().map(|it| &*it.1)), names);
+        }
     }
 }

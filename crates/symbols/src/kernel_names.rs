@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::capture::SharedCapture;
+use super::capture::{Module, SharedCapture};
 use super::kernel::MAX_FUNCTION_SIZE;
+
+/// A function, named as kallsyms has it, or none.
+pub(super) type Answer = Option<(Range<u64>, String)>;
 
 #[derive(Default)]
 pub(super) struct KernelNames {
@@ -13,23 +16,26 @@ pub(super) struct KernelNames {
 }
 
 impl KernelNames {
-    /// Returns the function at an address, named as kallsyms has it.
-    pub fn find(&mut self, capture: &SharedCapture, address: u64) -> Option<(Range<u64>, String)> {
+    /// Returns the function at an address, if the module can be asked.
+    pub fn find(&mut self, capture: &SharedCapture, address: u64) -> Option<Answer> {
         let before = self.own.range(..=address).next_back();
         if let Some((&start, (end, name))) = before.filter(|(_, (end, _))| address < *end) {
-            return Some((start..*end, name.clone()));
+            return Some(Some((start..*end, name.clone())));
         }
-        let text = capture.lock().module.as_ref()?.kernel_symbol(address)?;
-        let (code, name) = parse(&text, address)?;
-        if !name.contains('\t') {
+        let answer = ask(capture.lock().module.as_deref(), address)?;
+        if let Some((code, name)) = answer.as_ref().filter(|(_, name)| !name.contains('\t')) {
             self.own.insert(code.start, (code.end, name.clone()));
         }
-        Some((code, name))
+        Some(answer)
     }
 }
 
+pub(super) fn ask(module: Option<&dyn Module>, address: u64) -> Option<Answer> {
+    Some(parse(&module?.kernel_symbol(address)?, address))
+}
+
 /// Reads `NAME+0xOFFSET/0xSIZE`, after which a module's name may stand in brackets.
-fn parse(text: &str, address: u64) -> Option<(Range<u64>, String)> {
+fn parse(text: &str, address: u64) -> Answer {
     let (name, rest) = text.split_once("+0x")?;
     let (offset, rest) = rest.split_once("/0x")?;
     let (size, module) = rest.split_once(' ').unwrap_or((rest, ""));

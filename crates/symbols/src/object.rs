@@ -175,6 +175,12 @@ impl Object {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ObjectId(u32);
 
+impl ObjectId {
+    pub fn number(self) -> u32 {
+        self.0
+    }
+}
+
 /// A byte of code, in terms that hold for all processes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Place {

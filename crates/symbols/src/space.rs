@@ -1,5 +1,7 @@
 //! The executable mappings of a process.
 
+use std::ops::Range;
+
 use rpds::RedBlackTreeMap;
 
 use crate::mapping::Mapping;
@@ -41,6 +43,17 @@ impl Space {
             place: region.from(address).place.or(listed)?,
             listed,
         })
+    }
+
+    /// Returns the mapping around `address`, which may be empty, and its place if its names never change.
+    pub fn extent(&self, address: u64) -> (Range<u64>, Option<Place>) {
+        match self.overlap(address, address.saturating_add(1)).next() {
+            Some(region) => (
+                region.start..region.end,
+                region.place.filter(|_| !region.is_listed),
+            ),
+            None => (address..address, None),
+        }
     }
 
     /// Returns the object of each mapping that has one.

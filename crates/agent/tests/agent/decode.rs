@@ -57,8 +57,10 @@ fn text(bytes: &[u8]) -> String {
     String::from_utf8(bytes.into()).unwrap()
 }
 
+type Pairs = Vec<(String, String)>;
+
 /// Returns the labels and the pprof of each series for Pyroscope or Parca.
-pub fn series(request: &Request) -> Vec<(Vec<(String, String)>, Vec<u8>)> {
+pub fn series(request: &Request) -> Vec<(Pairs, Vec<u8>)> {
     match (&*request.path, &*request.headers["content-type"]) {
         ("/push.v1.PusherService/Push", "application/proto") => {
             assert!(request.body.len() <= 2 << 20);

@@ -385,6 +385,7 @@ impl<'a, S: Sink> Recorder<'a, S> {
     fn round(&mut self) -> Result<()> {
         let records = self.sideband.drain();
         self.side_band(&records)?;
+        self.intake.heard(self.sideband.drained());
         self.device.release_mapped(self.sideband.drained())?;
         self.maps_due = self.intake.follow_perf_maps(now());
         let emptied = self.move_samples()?;

@@ -19,6 +19,7 @@ mod names;
 mod older_perf;
 mod own_work;
 mod perf_maps;
+mod repeats;
 mod replay;
 mod rewrites;
 mod stock;

@@ -264,6 +264,10 @@ impl<S: Sink> Sink for Watched<'_, S> {
         self.sink.started();
     }
 
+    fn heard(&mut self, time: u64) {
+        self.sink.heard(time);
+    }
+
     fn has_enough(&self) -> bool {
         self.sink.has_enough()
     }
