@@ -19,11 +19,21 @@ const LIBRARIES: &str = "/usr/lib/x86_64-linux-gnu";
 
 fn main() {
     let workloads = [("Python", workloads::python()), ("LLVM", workloads::llvm())];
+    let plain = workloads::chains("-fomit-frame-pointer");
+    let framed = workloads::chains("-fno-omit-frame-pointer");
     let process = Process::current();
+    for (times, bytes) in [(1_000_000, 1 << 14), (10_000, 1 << 22)] {
+        println!(
+            "Walks of random chains, each of which writes {} KiB",
+            bytes >> 10
+        );
+        walks::profile(&process, walks::BY_TABLES, plain(times, bytes));
+        walks::profile(&process, walks::BY_POINTERS, framed(times, bytes));
+    }
     let mut stacks = Vec::new();
     for (name, workload) in workloads {
         println!("Walks in {name}");
-        stacks.extend(walks::profile(&process, workload));
+        stacks.extend(walks::profile(&process, walks::BY_TABLES, workload));
     }
 
     for name in ["/libc.so", "/libpython", "/libLLVM"] {

@@ -21,7 +21,9 @@ use std::sync::atomic::{AtomicPtr, Ordering::SeqCst};
 use std::time::Instant;
 use zerocopy::FromZeros;
 
-const NAMES: [&str; 3] = ["sframe", "framehop", "libunwind"];
+pub const BY_TABLES: &[&str] = &["sframe", "framehop", "libunwind"];
+/// For a workload that has them. The other two show that its stacks are sound.
+pub const BY_POINTERS: &[&str] = &["sframe", "frame pointers", "libunwind"];
 const DEPTH: usize = 1024;
 const WARM_WALKS: u32 = 8;
 const PERIOD_US: i64 = 250;
@@ -36,6 +38,8 @@ static SAMPLER: AtomicPtr<Sampler<'static>> = AtomicPtr::new(null_mut());
 
 struct Sampler<'a> {
     process: &'a Process,
+    /// Ours is the first, and libunwind the last.
+    names: &'a [&'a str],
     cache: Box<WalkCache>,
     framehop: UnwinderX86_64<&'a [u8], MustNotAllocateDuringUnwind>,
     framehop_cache: CacheX86_64<MustNotAllocateDuringUnwind>,
@@ -51,7 +55,7 @@ struct Sampler<'a> {
 }
 
 impl<'a> Sampler<'a> {
-    fn new(process: &'a Process) -> Self {
+    fn new(process: &'a Process, names: &'a [&'a str]) -> Self {
         let mut framehop = UnwinderX86_64::new();
         for object in &process.objects {
             let [(eh_frame_range, eh_frame), (index_range, index)] =
@@ -69,6 +73,7 @@ impl<'a> Sampler<'a> {
         let libunwind = Library::open(&format!("{LIBRARIES}/libunwind.so.8"));
         Self {
             process,
+            names,
             cache: Box::new(WalkCache::new_zeroed()),
             framehop,
             framehop_cache: CacheX86_64::new_in(),
@@ -88,7 +93,7 @@ impl<'a> Sampler<'a> {
         let (sp, fp) = (general[7], general[6]);
         let (mut stack, mut code) = (self.process.stack(sp), self.process);
         let (addresses, sources) = (&mut self.addresses, &mut self.sources);
-        match NAMES[unwinder] {
+        match self.names[unwinder] {
             "sframe" => {
                 let registers = Registers::new(X86_64, pc, general);
                 let all = Sources::ALL;
@@ -107,6 +112,16 @@ impl<'a> Sampler<'a> {
                     .map(|(frame, to)| *to = frame.address());
                 (stored.count(), false)
             }
+            "frame pointers" => {
+                let mut fp = fp;
+                let callers = std::iter::from_fn(|| {
+                    let caller = stack.read(fp.wrapping_add(8)).ok()?;
+                    fp = stack.read(fp).ok()?;
+                    Some(caller)
+                });
+                let frames = std::iter::once(pc).chain(callers).zip(addresses);
+                (frames.map(|(frame, to)| *to = frame).count(), false)
+            }
             // It starts here, and so gets a few frames more, which count for it.
             _ => (
                 (self.backtrace)(addresses.as_mut_ptr(), DEPTH as c_int) as usize,
@@ -119,7 +134,7 @@ impl<'a> Sampler<'a> {
         if self.times.len() == SAMPLES || self.stacks.len() + DEPTH >= FRAMES {
             return;
         }
-        let unwinder = self.times.len() % NAMES.len();
+        let unwinder = self.times.len() % self.names.len();
         // The first reading brings the clock's own code into the cache.
         black_box(Instant::now());
         let start = Instant::now();
@@ -134,7 +149,7 @@ impl<'a> Sampler<'a> {
         if is_complete {
             let first = self.stacks.len();
             self.stacks.extend(&self.addresses[..frames]);
-            let (theirs, _) = self.walk(NAMES.len() - 1, pc, general);
+            let (theirs, _) = self.walk(self.names.len() - 1, pc, general);
             self.disputed +=
                 usize::from(!self.addresses[..theirs].ends_with(&self.stacks[first..]));
             self.stacks.push(0);
@@ -171,8 +186,8 @@ fn set_timer(microseconds: i64) {
 }
 
 /// Prints the time of a frame, and returns the stacks.
-pub fn profile(process: &Process, workload: Workload) -> Vec<Vec<u64>> {
-    let mut sampler = Sampler::new(process);
+pub fn profile(process: &Process, names: &[&str], workload: Workload) -> Vec<Vec<u64>> {
+    let mut sampler = Sampler::new(process, names);
     SAMPLER.store((&raw mut sampler).cast(), SeqCst);
     set_timer(PERIOD_US);
     workload();
@@ -184,7 +199,7 @@ pub fn profile(process: &Process, workload: Workload) -> Vec<Vec<u64>> {
         .filter(|it| !it.is_empty())
         .map(<[_]>::to_vec)
         .collect();
-    let turns = sampler.times.len().div_ceil(NAMES.len());
+    let turns = sampler.times.len().div_ceil(names.len());
     println!(
         "  {} of {turns} stacks are complete, with {} frames on average; libunwind disputes {}",
         stacks.len(),
@@ -194,10 +209,10 @@ pub fn profile(process: &Process, workload: Workload) -> Vec<Vec<u64>> {
     assert!((stacks.len() - sampler.disputed) * 100 >= turns * 98);
     for (side, label) in ["cold", "warm"].into_iter().enumerate() {
         let median = |unwinder| {
-            let own = sampler.times.iter().skip(unwinder).step_by(NAMES.len());
+            let own = sampler.times.iter().skip(unwinder).step_by(names.len());
             let mut own: Vec<f64> = own.map(|times| times[side]).collect();
             own.sort_by(f64::total_cmp);
-            format!("{} {:.1} ns", NAMES[unwinder], own[own.len() / 2])
+            format!("{} {:.1} ns", names[unwinder], own[own.len() / 2])
         };
         println!("  frame, {label}: {}", [0, 1, 2].map(median).join(", "));
     }

@@ -28,6 +28,22 @@ for _ in range(8000):
     }
 }
 
+/// Returns what makes workloads of `chain.c`, from its two arguments.
+pub fn chains(flag: &str) -> impl Fn(i64, i64) -> Workload {
+    let path = format!("/tmp/chain{flag}.so");
+    let mut clang = Command::new("clang-19")
+        .args(["-O2", "-shared", "-fPIC", flag, "-o", &path, "-x", "c", "-"])
+        .stdin(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let input = clang.stdin.take();
+    input.unwrap().write_all(include_bytes!("chain.c")).unwrap();
+    assert!(clang.wait().unwrap().success());
+    // SAFETY: This is the prototype in `chain.c`.
+    let run: extern "C" fn(i64, i64) = unsafe { Library::open(&path).function(c"chains") };
+    move |times, bytes| Box::new(move || run(times, bytes))
+}
+
 /// LLVM optimises the C++ library's regular expressions.
 pub fn llvm() -> Workload {
     const SOURCE: &str = "#include <regex>

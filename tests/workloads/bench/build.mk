@@ -3,7 +3,7 @@
 # The programs of `cargo xtask bench`. Each unwinder gets the build that it is meant for.
 
 BENCH_CFLAGS := -O2 -Wall -Wextra -fno-optimize-sibling-calls
-BENCH_TARGETS := $(addprefix $(OUT)/bench/,deep-fp deep-sframe measure spawn stall churn large allocate churner linger.so empty.so work.lua handlers.py)
+BENCH_TARGETS := $(addprefix $(OUT)/bench/,deep-fp deep-sframe measure spawn storm stall churn large allocate churner linger.so empty.so work.lua handlers.py)
 $(shell mkdir -p $(OUT)/bench)
 
 .PHONY: bench
@@ -15,7 +15,7 @@ $(OUT)/bench/deep-fp: workloads/bench/deep.c workloads/bench/build.mk
 $(OUT)/bench/deep-sframe: workloads/bench/deep.c workloads/bench/build.mk
 	$(CC) $(BENCH_CFLAGS) -fomit-frame-pointer -Wa,--gsframe -o $@ $<
 
-$(addprefix $(OUT)/bench/,measure spawn stall large allocate churner): $(OUT)/bench/%: workloads/bench/%.c
+$(addprefix $(OUT)/bench/,measure spawn storm stall large allocate churner): $(OUT)/bench/%: workloads/bench/%.c
 	$(CC) $(BENCH_CFLAGS) -o $@ $<
 
 $(OUT)/bench/churn: workloads/busy/churn.c

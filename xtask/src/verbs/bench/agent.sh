@@ -24,26 +24,26 @@ start_agent() {
 }
 
 stop_agent() {
-	kill $agent
-	wait $agent || { cat log >&2; exit 1; }
+	kill "$agent"
+	wait "$agent" || { cat log >&2; exit 1; }
 }
 
 # Leaves ten processes of each of the 100 largest programs that will linger.
 populate() {
-	programs=0
+	count=0
 	for program in $(find /usr/bin /usr/sbin -type f -size +20k -exec stat -c '%s %n' {} + | sort -rn | cut -d ' ' -f 2); do
 		case $program in */sframe | */busybox) continue ;; esac
 		[ "$(head -c 4 "$program" | tail -c 3)" = ELF ] || continue
 		LD_PRELOAD=$PROGRAMS/linger.so "$program" --version >/dev/null 2>&1 </dev/null &
 		sleep 2
 		if [ "$(pgrep -P $! | wc -l)" -eq 9 ]; then
-			programs=$((programs + 1))
+			count=$((count + 1))
 		else
 			kill -9 $! 2>/dev/null || :
 		fi
-		[ $programs -lt 100 ] || return 0
+		[ $count -lt 100 ] || return 0
 	done
-	echo "only $programs programs linger" >&2
+	echo "only $count programs linger" >&2
 	exit 1
 }
 
@@ -61,6 +61,8 @@ with_many_processes() {
 	populate
 	without_module
 	sleep 20
+	# The kernel still has work left from starting them.
+	work >/dev/null
 	bare=$(work)
 	share "the bare run again" "$(work)"
 	before=$(kernel_memory)
@@ -69,6 +71,7 @@ with_many_processes() {
 	sleep 15
 	echo "agent's start and first interval: $(($(spent $agent) / 1000000)) million instructions"
 	sleep 120
+	share "agent and module, while they meet the program" "$(work)"
 	share "agent and module" "$(work)"
 	sleep 300
 	echo "agent's peak, with $(pgrep . | wc -l) processes: $(($(field $agent VmHWM) * 1024 / 1000000)) MB"
@@ -76,6 +79,7 @@ with_many_processes() {
 	stop_agent
 	start_agent --off-cpu
 	sleep 120
+	work >/dev/null
 	share "the same with --off-cpu" "$(work)"
 	stop_agent
 

@@ -138,7 +138,9 @@ fn script(image: &Image, runs: u32, (recorder, workload): (Recorder, Workload)) 
         _ => 0,
     };
     let check = match (recorder, workload) {
-        (Recorder::Sframe, Workload::Deep { depth, .. }) => format!("check_chain {depth}"),
+        (Recorder::Sframe, Workload::Deep { scene, depth, .. }) => {
+            format!("check_chain {scene} {depth}")
+        }
         (Recorder::Sframe, _) => "check_complete".to_owned(),
         // Two thirds of the samples of a shifting stack are taken at its full depth, or more.
         (_, Workload::Deep { depth, .. }) => format!("check_bytes {}", depth * 2 / 3),
@@ -232,6 +234,13 @@ pub fn heap(root: &Root, image: &Image, bench: &Bench) -> Result<Vec<String>> {
     };
     let lines = run(root, &image, 1, u64::from(bench.samples) * 20, &script)?;
     lines.into_iter().map(describe).collect()
+}
+
+/// Returns the lines of `whole.sh`.
+pub fn whole(root: &Root, image: &Image) -> Result<Vec<String>> {
+    let image = image.with_packages(root, &["redis-server".into()])?;
+    let script = format!("{}\nwhole", include_str!("whole.sh"));
+    run(root, &image, 1, 0, &script)
 }
 
 /// Returns the lines of `agent.sh`.

@@ -78,13 +78,14 @@ warm_up() {
 
 # A recorder that lost frames would look cheap, so the two below check the last recording.
 
-# check_chain DEPTH
+# check_chain SCENE DEPTH
 check_chain() {
-	chain="$(seq $(($1 - 1)) -1 0 | xargs printf ';level_%03d');spin"
-	quietly sframe report --format folded >stacks
+	chain="$(seq $(($2 - 1)) -1 0 | xargs printf ';level_%03d');spin"
+	[ "$1" != random ] || chain=";follow_random_path$(seq $(($2 - 1)) | xargs printf ';link%.0s');last_link;spin"
+	quietly sframe report --format folded | sed 's/;link_../;link/g' >stacks
 	awk -v chain="$chain" '
 		/;spin/ { in_loop += $NF }
-		/;_start;/ && index($0, chain) { whole += $NF }
+		/;_start;|;serve;/ && index($0, chain) { whole += $NF }
 		END { exit !(whole > 50 && whole == in_loop) }
 	' stacks || { echo "sframe record gave wrong stacks:" >&2; head -c 2000 stacks >&2; exit 1; }
 }

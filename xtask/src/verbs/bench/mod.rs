@@ -100,6 +100,9 @@ impl Bench {
             costs.extend(guest::costs(root, image, self, cpus, &cases)?);
         }
         let mut lines = Vec::new();
+        if self.only.contains(&Group::Whole) {
+            lines.extend(guest::whole(root, image)?);
+        }
         if self.only.contains(&Group::Stalls) {
             lines.extend(guest::stalls(root, image)?);
         }
@@ -157,7 +160,8 @@ impl Results {
             let in_all = match ours.workload {
                 // What it costs to start and end them varies by more than all samples cost.
                 Workload::Deep {
-                    scene: "processes", ..
+                    scene: "processes" | "threads",
+                    ..
                 } => format!("{:>23}", "-"),
                 _ => column(|cost| cost.in_all),
             };

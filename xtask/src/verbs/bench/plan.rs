@@ -13,8 +13,10 @@ pub enum Group {
     Programs,
     /// Ten times the frames, libraries and CPUs
     Scale,
-    /// 100 and 1,000 processes
+    /// 100 and 1,000 processes, and 100 threads
     Processes,
+    /// Whole recordings with nothing left out, redis among them, and a storm of forks
+    Whole,
     /// fork, exec and exit with the module idle
     Idle,
     /// How long tables hold up a program, profiled or not
@@ -158,13 +160,17 @@ pub fn pairs(group: Group, can_defer: bool) -> Vec<Pair> {
         workloads.iter().map(pair).collect()
     };
     let (steady, shifting) = (DEPTHS.map(Workload::steady), DEPTHS.map(Workload::shifting));
+    let random = [32, 96].map(|depth| Workload::scene("random", 1, depth));
+    let threads = Workload::scene("threads", 100, DEPTHS[0]);
     let crowd = |scene| [100, 1000].map(|count| Workload::scene(scene, count, DEPTHS[0]));
     let defers = if can_defer { 2 } else { 0 };
     let lists = match group {
         Group::Frames => vec![
             all(&steady[..2], [Sframe, Fp], 1),
             all(&shifting[..2], [Sframe, Fp], 1),
+            all(&random, [Sframe, Fp], 1),
             all(&steady[..2], [DropIn, Fp], 1),
+            all(&random, [DropIn, Fp], 1),
         ],
         Group::Others => vec![
             all(&steady[..defers], [Sframe, Defer], 1),
@@ -177,8 +183,12 @@ pub fn pairs(group: Group, can_defer: bool) -> Vec<Pair> {
             all(&crowd("libraries"), [Sframe, Fp], 1),
             all(&steady[..1], [Sframe, Fp], 10),
         ],
-        Group::Processes => vec![all(&crowd("processes"), [Sframe, Fp], 1)],
+        Group::Processes => vec![
+            all(&crowd("processes"), [Sframe, Fp], 1),
+            all(&[threads], [Sframe, Fp], 1),
+        ],
         Group::Idle
+        | Group::Whole
         | Group::Stalls
         | Group::Scripts
         | Group::Heap
