@@ -19,7 +19,10 @@ pub(super) struct TaskFields {
 }
 
 impl TaskFields {
+    /// Out of line, so that its registers are not saved below a walk.
+    ///
     /// Context: any for the current task, and else task.
+    #[inline(never)]
     pub(super) fn of(task: &Task, flags: u32) -> Self {
         let futex = (flags & Event::NOTE_FUTEX != 0).then(|| task::futex(task));
         let futex = futex.flatten();

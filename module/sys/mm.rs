@@ -385,8 +385,8 @@ impl NoFault {
     #[inline(always)]
     pub(crate) fn peeker(&self) -> Option<impl Fn(u64) -> u64 + use<'_>> {
         // SAFETY: Faults are disabled while `self` is borrowed, and it reads only a user's addresses.
-        self.loaded
-            .then_some(|address| unsafe { sf_peek_word(address) })
+        let peek = |address| unsafe { sf_peek_word(address) };
+        self.loaded.then_some(peek)
     }
 
     /// Reads the word at each address. It works only after a [`Self::read`] has. Context: any.

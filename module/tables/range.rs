@@ -11,12 +11,17 @@ use crate::{
     sys::mm::{Kind, Mapping},
 };
 
+/// No page is smaller.
+const BLOCK_BITS: u32 = 12;
+
 /// What the library's [`Text`] says, in a third of the bytes: a walk copies it several times.
 #[derive(Clone, Copy)]
 pub(crate) struct CodeRange<'a> {
     pub(crate) start: u64,
     pub(crate) end: u64,
-    mapping: (u64, u64),
+    /// Those of the whole mapping, whose length is cut to 16 TiB.
+    mapping_start: u64,
+    mapping_blocks: u32,
     /// The table, and what is added to its addresses.
     pub(crate) table: Option<(&'a Table<Kvmalloc>, u64)>,
     vdso: bool,
@@ -25,10 +30,13 @@ pub(crate) struct CodeRange<'a> {
 impl<'a> CodeRange<'a> {
     /// Returns all of a mapping, without a table.
     pub(crate) fn bare(mapping: &Mapping) -> Self {
+        let core::ops::Range { start, end } = mapping.range();
+        let blocks = end.saturating_sub(start) >> BLOCK_BITS;
         Self {
-            start: mapping.range().start,
-            end: mapping.range().end,
-            mapping: (mapping.range().start, mapping.range().end),
+            start,
+            end,
+            mapping_start: start,
+            mapping_blocks: blocks.try_into().unwrap_or(u32::MAX),
             table: None,
             vdso: mapping.kind() == Kind::Vdso,
         }
@@ -42,11 +50,12 @@ impl<'a> CodeRange<'a> {
 
     #[inline(always)]
     pub(crate) fn code(self) -> Code<'a> {
+        let length = u64::from(self.mapping_blocks) << BLOCK_BITS;
         let text = |table, bias| {
             Code::Text(Text {
                 start: self.start,
                 end: self.end,
-                mapping: self.mapping,
+                mapping: (self.mapping_start, self.mapping_start.wrapping_add(length)),
                 bias,
                 table,
                 vdso: self.vdso,
