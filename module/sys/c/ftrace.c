@@ -25,6 +25,28 @@ bool sf_ftrace_enabled(void)
 }
 
 #ifdef CONFIG_DYNAMIC_FTRACE
+/* Each is static. Only the module's init adds to them. */
+static struct ftrace_ops *hooked[8];
+static size_t hooked_count;
+#endif
+
+/* Describes an address in one of our trampolines as %pS would, if that knew them. Else returns 0. */
+int sf_ftrace_symbol(char *buffer, size_t size, u64 address)
+{
+#ifdef CONFIG_DYNAMIC_FTRACE
+	for (size_t i = 0; i < smp_load_acquire(&hooked_count); i++) {
+		unsigned long start = READ_ONCE(hooked[i]->trampoline);
+		unsigned long length = READ_ONCE(hooked[i]->trampoline_size);
+
+		if (start && address - start < length)
+			return scnprintf(buffer, size, "ftrace_trampoline+0x%llx/0x%lx [__builtin__ftrace]",
+					 address - start, length);
+	}
+#endif
+	return 0;
+}
+
+#ifdef CONFIG_DYNAMIC_FTRACE
 
 /* An empty filter means every function, and ftrace leaves one, with no error, if memory is short. */
 int sf_ftrace_hook(struct ftrace_ops *ops, const char *function)
@@ -41,8 +63,12 @@ int sf_ftrace_hook(struct ftrace_ops *ops, const char *function)
 		error = -ENOMEM;
 	if (!error)
 		error = register_ftrace_function(ops);
-	if (error)
+	if (error) {
 		ftrace_free_filter(ops);
+	} else if (hooked_count < ARRAY_SIZE(hooked)) {
+		hooked[hooked_count] = ops;
+		smp_store_release(&hooked_count, hooked_count + 1);
+	}
 	return error;
 }
 

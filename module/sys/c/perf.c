@@ -162,7 +162,7 @@ long sf_perf_symbol(u64 address, u64 text, u64 size)
 		return -EACCES;
 	/* Older kernels print a module's name after they have ceased to hold the module. */
 	rcu_read_lock();
-	length = sprint_symbol(buffer, address);
+	length = sf_ftrace_symbol(buffer, sizeof(buffer), address) ?: sprint_symbol(buffer, address);
 	rcu_read_unlock();
 	if (length > size || length > sizeof(buffer))
 		return -ENOSPC;

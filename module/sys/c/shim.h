@@ -306,6 +306,7 @@ struct sf_ftrace_request {
 	size_t room;
 };
 
+int sf_ftrace_symbol(char *buffer, size_t size, u64 address);
 int sf_ftrace_hook(struct ftrace_ops *ops, const char *function);
 void sf_ftrace_unhook(struct ftrace_ops *ops);
 bool sf_ftrace_enabled(void);

@@ -181,7 +181,8 @@ fn short_processes_in_short_cgroups_have_names_and_labels() -> Result<()> {
         ensure!(all == folded(&format!("{comm} {labels} --label zone=a"))?);
         let in_work = count(&comm, ";work")?;
         ensure!(in_work > 0 && in_work == count(&format!("{comm} --symbol _start"), ";work")?);
-        ensure!(count(&comm, "[app-")? == 0, "{all:?}");
+        // The linker's stub for lazy binding has no name, and is never a caller.
+        ensure!(count(&comm, &format!("[app-{kind}];"))? == 0, "{all:?}");
         ensure!(count(labels, &format!("app-{}", 1 - kind))? == 0);
     }
     Ok(())
