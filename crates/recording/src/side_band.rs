@@ -114,6 +114,11 @@ pub fn threads(records: &[u8]) -> impl Iterator<Item = (u32, u32, bool)> + '_ {
     })
 }
 
+pub fn are_forks_and_exits(records: &[u8]) -> bool {
+    let mut kinds = records::split(records).filter_map(records::header);
+    kinds.all(|(kind, _)| [records::FORK, records::EXIT].contains(&kind))
+}
+
 fn record(kind: u32, misc: u16, [pid, tid]: [u32; 2], time: u64, body: &[&[u8]]) -> Vec<u8> {
     let body = body.concat();
     let size = (size_of::<RecordHeader>() + body.len() + size_of::<SampleId>()) as u16;

@@ -8,7 +8,7 @@ use super::super::table::{Kind, View};
 use super::last_stack::LastStack;
 use zerocopy_derive::FromZeros;
 
-const INDEX_BITS: u32 = 11;
+const INDEX_BITS: u32 = 12;
 
 /// A rule of the kinds that the walk's inner loop handles.
 #[derive(Clone, Copy, Default, FromZeros)]
@@ -75,7 +75,7 @@ impl Lookup for Line {
     }
 }
 
-/// What earlier walks found, in 128 KiB: rules, and the last complete stack. It starts as all zeros.
+/// What earlier walks found, in 192 KiB: rules, and the last complete stack. It starts as all zeros.
 ///
 /// A rule belongs to one address of one table, tables never change, and the stack is checked
 /// against memory and the map's version. So a cache can serve all processes and never has to be cleared.
@@ -103,8 +103,13 @@ pub(super) struct Rules {
 #[inline(never)]
 fn refill(set: &mut [Line; 2], misses: &mut u64, table: &View<'_>, arch: Arch, key: u64) {
     *misses = misses.wrapping_add(1);
-    let [newer, _] = *set;
-    *set = [Line::look_up(table, arch, key), newer];
+    // If the older always went, three addresses of one stack would push each other out for ever.
+    let [newer, older] = *set;
+    let spares_older = older.key != 0 && *misses & 1 == 0;
+    *set = [
+        Line::look_up(table, arch, key),
+        if spares_older { older } else { newer },
+    ];
 }
 
 #[inline(always)]

@@ -7,11 +7,12 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::event::{eventfd, EventfdFlags};
 use rustix::io::Errno;
+use sframe_unwind_recording::side_band;
 
 use super::witness;
 use crate::sys::Ring;
@@ -19,6 +20,8 @@ use crate::sys::Ring;
 /// How long further records may gather after a few have come, and how many bytes are a few.
 const PAUSE: Duration = Duration::from_millis(2);
 const FEW: usize = 4 << 10;
+/// How long forks and exits may gather. A mapping cannot wait, since its file may go.
+const PATIENCE: Duration = Duration::from_millis(20);
 /// Past this, records stay in their rings, and are lost there.
 const MAX_WAITING: usize = 256 << 20;
 
@@ -118,16 +121,26 @@ impl AsFd for Pump {
 
 fn run(state: &Weak<Mutex<State>>, epoll: &OwnedFd, bell: &OwnedFd) -> Option<()> {
     let mut ready = [std::mem::MaybeUninit::uninit(); 64];
+    let mut due = None::<Instant>;
     loop {
-        match epoll::wait(epoll, &mut ready, None) {
+        let left = due.and_then(|it| it.saturating_duration_since(Instant::now()).try_into().ok());
+        match epoll::wait(epoll, &mut ready, left.as_ref()) {
             Ok(_) | Err(Errno::INTR) => {}
             Err(_) => return None,
         }
-        let bytes = match &mut *lock(&*state.upgrade()?) {
-            state if state.waiting.len() < MAX_WAITING => state.drain(),
-            _ => 0,
+        let (bytes, can_wait) = match &mut *lock(&*state.upgrade()?) {
+            state if state.waiting.len() < MAX_WAITING => {
+                let (start, bytes) = (state.waiting.len(), state.drain());
+                (
+                    bytes,
+                    side_band::are_forks_and_exits(&state.waiting[start..]),
+                )
+            }
+            _ => (0, true),
         };
-        if bytes > 0 {
+        let now = Instant::now();
+        due = due.or((bytes > 0).then_some(now + PATIENCE));
+        if due.take_if(|due| !can_wait || now >= *due).is_some() {
             rustix::io::write(bell, &1_u64.to_ne_bytes()).ok()?;
         }
         thread::sleep(if bytes < FEW { PAUSE } else { PAUSE / 8 });
