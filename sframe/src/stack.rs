@@ -98,6 +98,7 @@ pub enum Source {
 
 impl Source {
     /// Returns the source with this number.
+    #[inline]
     pub const fn from_u8(number: u8) -> Option<Source> {
         Some(match number {
             0 => Source::None,

@@ -37,6 +37,10 @@ pub trait Visitor {
     fn fields(&mut self, _fields: &[u8]) {}
 }
 
+/// The nanoseconds between two turns of [`Replay::tidy`], for each process and at most.
+const TIDY_PAUSE: u64 = 50_000_000;
+const LONGEST_TIDY_PAUSE: u64 = 60_000_000_000;
+
 /// What the recorder could not keep.
 #[derive(Clone, Copy, Default)]
 pub struct Losses {
@@ -59,6 +63,7 @@ pub struct Replay<'a, V: ?Sized> {
     events: &'a [EventInfo],
     pub visitor: &'a mut V,
     pub last_time: u64,
+    tidied: u64,
     tasks: Tasks,
     /// The index of the wall clock's event.
     wall: Option<usize>,
@@ -75,6 +80,7 @@ impl<'a, V: Visitor + ?Sized> Replay<'a, V> {
             events,
             visitor,
             last_time: 0,
+            tidied: 0,
             tasks: Tasks::default(),
             wall: events.iter().position(|event| event.role == Role::Wall),
             waits: Waits::default(),
@@ -140,7 +146,11 @@ impl<'a, V: Visitor + ?Sized> Replay<'a, V> {
     /// Forgets the threads that are long gone. If any object may have lost its last use since the last
     /// call, it returns them all, and those that something still refers to.
     pub(super) fn tidy(&mut self) -> Option<(&mut Objects, FxHashSet<ObjectId>)> {
-        self.tasks.tidy(self.last_time).then_some(())?;
+        // It goes through every mapping, so it is the rarer the more processes there are.
+        let pause = (self.tasks.spaces().len() as u64 * TIDY_PAUSE).min(LONGEST_TIDY_PAUSE);
+        let is_due = self.last_time.saturating_sub(self.tidied) >= pause;
+        (is_due && self.tasks.tidy(self.last_time)).then_some(())?;
+        self.tidied = self.last_time;
         let held = (self.waits.blocked.values()).chain(self.calls.running.values());
         let held = held.chain(self.deferred.values().flatten());
         let held = held.flat_map(|held| [Some(held), held.waker()]).flatten();

@@ -160,7 +160,7 @@ impl Tasks {
     }
 
     /// Returns the mappings of each process that is remembered.
-    pub fn spaces(&self) -> impl Iterator<Item = &Space> {
+    pub fn spaces(&self) -> impl ExactSizeIterator<Item = &Space> {
         self.processes.values().map(|process| &*process.space)
     }
 

@@ -107,7 +107,12 @@ fn service(line: &str) -> Result<Background> {
 
 fn every_sample_is_accounted_for_while_a_server_stalls() -> Result<()> {
     // It accepts connections, and never answers.
-    let server = TcpListener::bind("127.0.0.1:0")?;
+    let server = match TcpListener::bind("127.0.0.1:0") {
+        Err(error) if error.raw_os_error() == Some(libc::EAFNOSUPPORT) => {
+            return sframe_unwind_tests::skip("this kernel lacks IP");
+        }
+        server => server?,
+    };
     fs::copy(&*SUBJECT, "app")?;
     let (app, before) = (service("./app service")?, taken()?);
     fs::remove_file("app")?;
@@ -160,7 +165,8 @@ fn short_processes_in_short_cgroups_have_names_and_labels() -> Result<()> {
         ),
     ];
     // As systemd does. Until then, the kernel reports no new cgroup.
-    fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+pids")?;
+    let enable = |controller| fs::write("/sys/fs/cgroup/cgroup.subtree_control", controller);
+    enable("+pids").or_else(|_| enable("+memory"))?;
     let agent = Agent::start("-F 199 --interval 1 --label zone=a")?;
     for (round, (group, _)) in groups.iter().cycle().take(24).enumerate() {
         let (folder, kind) = (format!("/sys/fs/cgroup/{group}"), round % 2);
