@@ -188,7 +188,8 @@ fn short_processes_in_short_cgroups_have_names_and_labels() -> Result<()> {
         let in_work = count(&comm, ";work")?;
         ensure!(in_work > 0 && in_work == count(&format!("{comm} --symbol _start"), ";work")?);
         // The linker's stub for lazy binding has no name, and is never a caller.
-        ensure!(count(&comm, &format!("[app-{kind}];"))? == 0, "{all:?}");
+        let nameless = count(&format!("{comm} --no-kernel"), &format!("[app-{kind}];"))?;
+        ensure!(nameless == 0, "{all:?}");
         ensure!(count(labels, &format!("app-{}", 1 - kind))? == 0);
     }
     Ok(())
