@@ -76,6 +76,7 @@ impl Lookup for Line {
 }
 
 /// What earlier walks found, in 192 KiB: rules, and the last complete stack. It starts as all zeros.
+/// Keep it on the heap.
 ///
 /// A rule belongs to one address of one table, tables never change, and the stack is checked
 /// against memory and the map's version. So a cache can serve all processes and never has to be cleared.

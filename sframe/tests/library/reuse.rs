@@ -9,7 +9,6 @@ use crate::support::ARCHS;
 use fastrand::Rng;
 use sframe_unwind::arch::Arch;
 use sframe_unwind::stack::End;
-use sframe_unwind::walk::WalkCache;
 use zerocopy::FromZeros;
 
 /// A process in which `SPECIAL` has a frame record, and its CFA is based on FP.
@@ -120,7 +119,7 @@ fn stacks_that_change_at_random_are_walked_as_without_a_cache() {
         for round in 0..60 {
             // An older cache would mostly rest.
             if seed >= 40 && round % 6 == 0 {
-                CACHE.set(WalkCache::new_zeroed());
+                CACHE.with_borrow_mut(|cache| cache.zero());
             }
             for _ in 0..rng.usize(..3) {
                 let frame = rng.u64(..frames);

@@ -10,7 +10,6 @@ use crate::support::sframe::{Function, Row, Version};
 use crate::support::ARCHS;
 use sframe_unwind::arch::Arch::{Aarch64, X86_64};
 use sframe_unwind::stack::{End, Source, Sources};
-use sframe_unwind::walk::WalkCache;
 
 #[test]
 fn an_ordinary_frame_costs_one_read_and_a_mapping_one_search() {
@@ -27,7 +26,7 @@ fn an_ordinary_frame_costs_one_read_and_a_mapping_one_search() {
 #[test]
 fn the_cache_looks_each_address_up_once_and_never_confuses_two_tables() {
     for size in [16, 32] {
-        let misses = CACHE.with_borrow(WalkCache::misses);
+        let misses = CACHE.with_borrow(|cache| cache.misses());
         let mut process = process(X86_64, &[], &[0x0e, size]);
         process.put(0, &[0, SPECIAL, 0, START]);
         let expected: &[u64] = if size == 16 {
@@ -37,7 +36,7 @@ fn the_cache_looks_each_address_up_once_and_never_confuses_two_tables() {
         };
         process.walk(SPECIAL).assert(expected, End::Complete);
         assert_eq!(
-            CACHE.with_borrow(WalkCache::misses) - misses,
+            CACHE.with_borrow(|cache| cache.misses()) - misses,
             expected.len() as u64
         );
     }

@@ -280,9 +280,9 @@ impl Process {
 }
 
 thread_local! {
-    pub static CACHE: RefCell<WalkCache> = RefCell::new(WalkCache::new_zeroed());
+    pub static CACHE: RefCell<Box<WalkCache>> = RefCell::new(Box::new(WalkCache::new_zeroed()));
     /// It never has a last stack.
-    static RULES: RefCell<WalkCache> = RefCell::new(WalkCache::new_zeroed());
+    static RULES: RefCell<Box<WalkCache>> = RefCell::new(Box::new(WalkCache::new_zeroed()));
 }
 
 /// The bytes of aarch64 instructions.
