@@ -38,16 +38,24 @@ void sf_file_key(struct file *file, struct sf_file_key *key)
 	sf_inode_key(file_inode(file), key);
 }
 
+/* Returns the inode that a mapping of an open file has. On overlayfs, that is the one below. */
+static struct inode *mapped_inode(struct file *file)
+{
+	if (!file)
+		return ERR_PTR(-EBADF);
+	if (!S_ISREG(file_inode(file)->i_mode))
+		return ERR_PTR(-EINVAL);
+	return d_real_inode(file->f_path.dentry);
+}
+
 int sf_descriptor_key(int descriptor, struct sf_file_key *key)
 {
 	struct file *file __free(fput) = fget(descriptor);
+	struct inode *inode = mapped_inode(file);
 
-	if (!file)
-		return -EBADF;
-	if (!S_ISREG(file_inode(file)->i_mode))
-		return -EINVAL;
-	/* On overlayfs, processes map the file below. */
-	sf_inode_key(d_real_inode(file->f_path.dentry), key);
+	if (IS_ERR(inode))
+		return PTR_ERR(inode);
+	sf_inode_key(inode, key);
 	return 0;
 }
 
@@ -81,13 +89,10 @@ static bool is_local(struct super_block *sb)
 int sf_descriptor_retimed(int descriptor, u64 *time)
 {
 	struct file *file __free(fput) = fget(descriptor);
-	struct inode *inode;
+	struct inode *inode = mapped_inode(file);
 
-	if (!file)
-		return -EBADF;
-	if (!S_ISREG(file_inode(file)->i_mode))
-		return -EINVAL;
-	inode = d_real_inode(file->f_path.dentry);
+	if (IS_ERR(inode))
+		return PTR_ERR(inode);
 	if (!is_local(inode->i_sb))
 		return -EOPNOTSUPP;
 	smp_rmb();
