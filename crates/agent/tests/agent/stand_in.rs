@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::Duration;
@@ -14,11 +13,10 @@ use sframe_unwind::stack::End;
 use sframe_unwind_common::{clock, say};
 use sframe_unwind_recording::live::Open;
 use sframe_unwind_recording::{side_band, Event, Intake, Role};
-use sframe_unwind_symbols::Mapping;
 use tempfile::TempDir;
 use zerocopy::IntoBytes;
 
-use crate::support::{self, Program, Sample, BASE, CLOCK, OFF_CPU, PID};
+use crate::support::{self, Program, Sample, CLOCK, OFF_CPU, PID};
 
 const INTERVAL: Duration = Duration::from_millis(20);
 pub const HOSTILE: &str = "\x1b[2J\"}{,a=b";
@@ -91,18 +89,7 @@ fn record(open: Open) -> anyhow::Result<()> {
     let mut intake = Intake::new(&events, |capture| open(&events, capture))?;
     for (pid, name) in (PID..).zip(["app", "app", "db"]) {
         intake.side_band(&side_band::comm(pid, pid, name.as_bytes(), 0))?;
-        for &[offset, address, size] in &app.segments {
-            let (file, path) = (app.id.clone(), app.path.as_os_str().as_bytes());
-            let mapping = Mapping {
-                pid,
-                start: BASE + address,
-                size,
-                offset,
-                file,
-                path,
-            };
-            intake.side_band(&side_band::mmap(&mapping, 0))?;
-        }
+        intake.side_band(&app.mappings(pid, 0))?;
     }
     fs::remove_file(&app.path)?;
     intake.started();

@@ -7,7 +7,6 @@ mod sample;
 
 use std::fs::{self, File};
 use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -182,20 +181,7 @@ impl Scene {
     }
 
     pub fn map(&mut self, program: &Program, pid: u32, time: u64) {
-        for &[offset, address, size] in &program.segments {
-            let (file, path) = (program.id.clone(), program.path.as_os_str().as_bytes());
-            self.side_band(&side_band::mmap(
-                &Mapping {
-                    pid,
-                    start: BASE + address,
-                    size,
-                    offset,
-                    file,
-                    path,
-                },
-                time,
-            ));
-        }
+        self.side_band(&program.mappings(pid, time));
     }
 
     pub fn add(&mut self, sample: &Sample) {

@@ -2,11 +2,13 @@
 
 use std::ffi::OsStr;
 use std::fs::{self};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use object::{Object, ObjectSegment};
-use sframe_unwind_symbols::FileId;
+use sframe_unwind_recording::side_band;
+use sframe_unwind_symbols::{FileId, Mapping};
 
 use super::{inode_of, run, BASE};
 
@@ -85,6 +87,22 @@ impl Program {
                 .collect(),
             path,
         }
+    }
+
+    /// Returns the records with which a process maps it.
+    pub fn mappings(&self, pid: u32, time: u64) -> Vec<u8> {
+        let record = |&[offset, address, size]: &[u64; 3]| {
+            let mapping = Mapping {
+                pid,
+                start: BASE + address,
+                size,
+                offset,
+                file: self.id.clone(),
+                path: self.path.as_os_str().as_bytes(),
+            };
+            side_band::mmap(&mapping, time)
+        };
+        self.segments.iter().flat_map(record).collect()
     }
 
     /// Has its mappings name it by its inode.
