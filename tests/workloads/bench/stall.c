@@ -3,6 +3,7 @@
  * Prints how many nanoseconds a program is held up:
  *
  *	stall open LIBRARY	by a dlopen
+ *	stall pause LIBRARY	by the longest time during a dlopen in which it runs no code of its own
  *	stall exec CMD...	by a command, from its fork to its end
  *	stall serve LIBLLVM	by the slowest of its calls into LLVM, from SIGUSR1 to SIGUSR2
  */
@@ -13,6 +14,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -39,6 +41,32 @@ static void *load(const char *path)
 	if (!library)
 		errx(1, "%s", dlerror());
 	return library;
+}
+
+static volatile long last_tick, longest_pause;
+
+static void tick(int signal)
+{
+	long time = now();
+
+	(void)signal;
+	if (time - last_tick > longest_pause)
+		longest_pause = time - last_tick;
+	last_tick = time;
+}
+
+/* A signal is handled only when the thread runs in user mode, so no tick falls into a wait. */
+static long pause_in_load(const char *path)
+{
+	const struct itimerval often = { { 0, 200 }, { 0, 200 } }, never = { 0 };
+
+	last_tick = now();
+	signal(SIGALRM, tick);
+	setitimer(ITIMER_REAL, &often, NULL);
+	load(path);
+	setitimer(ITIMER_REAL, &never, NULL);
+	tick(0);
+	return longest_pause;
 }
 
 static void run(char **command)
@@ -77,15 +105,22 @@ static long serve(void *library)
 
 int main(int argc, char **argv)
 {
-	long start = now();
+	long start = now(), time;
 
 	if (argc < 3)
-		errx(2, "usage: stall open|exec|serve ...");
-	if (!strcmp(argv[1], "exec"))
-		run(argv + 2);
-	else
-		load(argv[2]);
-	printf("%ld\n", strcmp(argv[1], "serve") ? now() - start : serve(load(argv[2])));
+		errx(2, "usage: stall open|pause|exec|serve ...");
+	if (!strcmp(argv[1], "pause")) {
+		time = pause_in_load(argv[2]);
+	} else if (!strcmp(argv[1], "serve")) {
+		time = serve(load(argv[2]));
+	} else {
+		if (!strcmp(argv[1], "exec"))
+			run(argv + 2);
+		else
+			load(argv[2]);
+		time = now() - start;
+	}
+	printf("%ld\n", time);
 	fflush(stdout);
 	_exit(0);
 }

@@ -39,6 +39,14 @@ compare() {
 		$1 -- stall open "$LLVM"
 	}
 
+	# The most of several runs, as it depends on where the samples fall.
+	pauses() {
+		for _ in 1 2 3 4 5; do
+			[ ! -d /sys/module/sframe_unwind ] || fresh
+			$1 -- stall pause "$LLVM"
+		done | sort -n | tail -n 1
+	}
+
 	executes() {
 		$1 -- stall exec "$PROGRAMS/large"
 	}
@@ -71,6 +79,8 @@ stalls() {
 	compare "opens libLLVM unprofiled, after perf" after "$PERF"
 	compare "opens libLLVM under perf" opens "$PERF"
 	compare "opens libLLVM under sframe record" opens "$SFRAME"
+	compare "longest pause in that under perf" pauses "$PERF"
+	compare "longest pause in that under sframe record" pauses "$SFRAME"
 	compare "executes a huge program under perf" executes "$PERF"
 	compare "executes a huge program under sframe record" executes "$SFRAME"
 	compare "longest request while perf attaches" serves "$PERF"
