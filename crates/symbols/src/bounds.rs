@@ -1,6 +1,7 @@
 //! Where a file's functions begin and end, according to its unwind tables.
 //!
-//! A stripped file keeps those tables, so they tell its nameless functions apart.
+//! A stripped file keeps those tables, so they tell its nameless functions apart. The code that starts
+//! a process often has none, and its headers tell of that.
 
 use std::ops::Range;
 
@@ -10,6 +11,9 @@ use sframe_unwind::limits::SECTION_BYTES;
 use sframe_unwind::{eh_frame, sframe};
 
 use super::elf::{Elf, Segment};
+
+/// The code at an entry point is taken to reach the next function, if that is so near.
+const MAX_ENTRY_BYTES: u64 = 128;
 
 /// The extents of functions, in the addresses that symbols use.
 #[derive(Default)]
@@ -52,6 +56,18 @@ impl Bounds {
     }
 }
 
+fn overlaps(functions: &[(u64, u64)], (start, size): (u64, u64)) -> bool {
+    let has = |(start, size): (u64, u64), address: u64| address.wrapping_sub(start) < size;
+    (functions.iter()).any(|&other| has(other, start) || has((start, size), other.0))
+}
+
+/// Returns the start and the size of the code at `entry`, unless that is in one of `functions`.
+fn entry_code(functions: &[(u64, u64)], entry: u64) -> Option<(u64, u64)> {
+    let distances = functions.iter().filter_map(|it| it.0.checked_sub(entry));
+    let code = (entry, distances.min().filter(|&it| it <= MAX_ENTRY_BYTES)?);
+    Some(code).filter(|_| entry != 0 && !overlaps(functions, code))
+}
+
 impl Elf {
     /// Returns about how much [`Elf::function_bounds`] reads, which its time is proportional to.
     pub fn unwind_bytes(&self) -> u64 {
@@ -80,8 +96,14 @@ impl Elf {
             .flat_map(|section| section.functions().flatten())
             .map(|it| (it.start, it.size.into()));
 
+        let mut functions: Vec<_> = by_eh_frame.chain(by_sframe).collect();
+        let glue = self.parts.glue.iter().map(|it| (it.address, it.size));
+        let glue: Vec<_> = glue.filter(|&it| !overlaps(&functions, it)).collect();
+        functions.extend(glue);
+        functions.extend(entry_code(&functions, self.parts.entry));
+
         let base = self.facts.segments.iter().map(|it| it.address).min();
-        let bounds = Bounds::new(base.unwrap_or(0), by_eh_frame.chain(by_sframe));
+        let bounds = Bounds::new(base.unwrap_or(0), functions.into_iter());
         Some(bounds)
             .filter(|_| self.is_unchanged())
             .unwrap_or_default()

@@ -114,6 +114,9 @@ pub(super) struct Parts {
     pub eh_frame: Option<Segment>,
     pub eh_frame_hdr: Option<Segment>,
     pub sframe: Option<Segment>,
+    /// Where a process starts, and the sections of code that the linker puts together without unwind tables.
+    pub entry: u64,
+    pub glue: Vec<Segment>,
     /// `.symtab` and its strings.
     symtab: [Option<Segment>; 2],
 }

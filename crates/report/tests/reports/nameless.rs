@@ -16,7 +16,10 @@ int outer(int x) { return middle(x) * x; }
 
 /// Returns a stripped library, whose former symbols the result still knows.
 fn stripped(scene: &Scene, flags: &[&str]) -> Program {
-    let app = Program::compile(scene.path("app.so"), SOURCE, flags);
+    strip(scene, Program::compile(scene.path("app.so"), SOURCE, flags))
+}
+
+fn strip(scene: &Scene, app: Program) -> Program {
     let image = scene.path("stripped");
     run(Command::new("strip").arg("-o").args([&image, &app.path]));
     fs::write(&app.path, fs::read(image).unwrap()).unwrap();
@@ -63,6 +66,27 @@ fn each_has_its_own_row_in_every_format_without_the_file() {
             );
         }
     }
+}
+
+/// A dynamic loader starts like this, and is in every stack of a program that has not reached `main`.
+#[test]
+fn so_has_the_code_at_the_entry_point_without_unwind_tables() {
+    let entry = r#"asm(".text; .globl begin; .hidden begin; .type begin, %function; begin: .rept 16; nop; .endr; .size begin, .-begin");"#;
+    let mut scene = Scene::new();
+    let source = format!("{entry}\n{SOURCE}");
+    let app = strip(
+        &scene,
+        Program::compile(scene.path("app.so"), &source, &["-Wl,-e,begin"]),
+    );
+    scene.map(&app, PID, 0);
+    let [begin, inner] = ["begin", "inner"].map(|it| app.start(it));
+    scene.add(&Sample::at(1, vec![inner, begin + 12]));
+    scene.finish(2);
+    let [begin, inner] = [begin - BASE, inner - BASE];
+    assert_eq!(
+        scene.folded(&[]),
+        format!("app;app.so+{begin:#x};app.so+{inner:#x} 1\n")
+    );
 }
 
 #[test]

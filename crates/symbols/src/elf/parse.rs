@@ -17,6 +17,7 @@ use crate::table::{Entry, Table};
 use crate::{dwz, go, mini_debug_info, plt};
 
 const PT_GNU_SFRAME: u32 = 0x6474_e554;
+const GLUE: [&[u8]; 3] = [b".init", b".fini", b".plt"];
 /// More than a linked file has of tables of symbols, strings and the stubs' relocations.
 const MAX_TABLES: usize = 8;
 
@@ -70,6 +71,7 @@ fn parse_as<'a, H: FileHeader<Endian = LittleEndian>>(
     let header = H::parse(data).ok()?;
     let mut contents = Contents::default();
     contents.facts.image = image;
+    contents.parts.entry = header.e_entry(LE).into();
     let part = |(offset, size): (u64, u64), address: H::Word| Segment {
         offset: offset.saturating_add(image),
         size,
@@ -110,10 +112,11 @@ fn parse_as<'a, H: FileHeader<Endian = LittleEndian>>(
             .get(section.sh_name(LE) as usize..)
             .unwrap_or_default();
         let part = (section.file_range(LE)).map(|range| part(range, section.sh_addr(LE)));
-        match (
-            section.sh_type(LE),
-            name.split(|&byte| byte == 0).next().unwrap_or_default(),
-        ) {
+        let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
+        if GLUE.contains(&name) && contents.parts.glue.len() < GLUE.len() {
+            contents.parts.glue.extend(part);
+        }
+        match (section.sh_type(LE), name) {
             (elf::SHT_NOBITS, _) => {}
             (elf::SHT_SYMTAB, _) => symbols = Some(section),
             (elf::SHT_DYNSYM, _) => symbols = symbols.or(Some(section)),
