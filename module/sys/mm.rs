@@ -2,7 +2,10 @@
 
 //! A process's mappings and memory, with and without sleeping.
 
-use super::file::{FileKey, MappedFile};
+use super::{
+    file::{FileKey, MappedFile},
+    stable_map::Version,
+};
 use core::{mem::MaybeUninit, ptr::NonNull};
 use kernel::{
     error::to_result,
@@ -19,7 +22,6 @@ use kernel::{
 
 unsafe extern "C" {
     safe fn sf_mm_current() -> usize;
-    safe fn sf_mm_version() -> Version;
     fn sf_mm_thread_id(mm: *mut c_void, task: *mut c_void) -> ThreadId;
     fn sf_mm_peek(address: u64, recent: Option<&mut Recent>, out: *mut Mapping);
     fn sf_mm_try_lock(mm: *mut c_void) -> bool;
@@ -31,6 +33,7 @@ unsafe extern "C" {
     fn sf_nofault_end();
     safe fn sf_read_first_word(address: u64) -> Word;
     fn sf_read_word(address: u64) -> Word;
+    #[cfg(CONFIG_ARM64)]
     fn sf_peek_word(address: u64) -> u64;
     fn sf_read_resident_word(address: u64) -> Word;
     fn sf_read_words(addresses: *const u64, words: *mut u64, count: usize) -> bool;
@@ -84,8 +87,7 @@ pub(crate) enum Place {
 #[derive(zerocopy_derive::FromZeros)]
 #[repr(C)]
 pub(crate) struct Recent {
-    serial: u64,
-    stamp: u64,
+    version: Version,
     count: u64,
     vmas: [usize; 8],
 }
@@ -166,30 +168,13 @@ impl MmId {
     }
 }
 
-/// One state of one address space's map. It is `struct sf_version`.
-#[repr(C)]
-pub(crate) struct Version {
-    /// No other address space ever has the same.
-    pub(crate) serial: u64,
-    /// A count of changes, in 32 bits.
-    pub(crate) changes: u64,
-}
-
-impl Version {
-    /// Returns that of this task, unless its map is being changed. Context: any.
-    #[inline]
-    pub(crate) fn current() -> Option<Self> {
-        Some(sf_mm_version()).filter(|version| version.serial != 0)
-    }
-}
-
 /// What an interpreter knows a thread by, and in which memory. It is `struct sf_thread_id`.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct ThreadId {
     /// The base of FS, or `TPIDR_EL0`.
     pub(crate) pointer: u64,
-    /// As [`Version::serial`], or 0.
+    /// A number that no other address space ever has, or 0.
     pub(crate) space: u64,
 }
 
@@ -317,6 +302,28 @@ struct Word {
     failed: u64,
 }
 
+/// Returns a user's word, or 0. Context: any.
+///
+/// # Safety
+///
+/// Page faults are disabled.
+#[inline(always)]
+unsafe fn peek(address: u64) -> u64 {
+    #[cfg(CONFIG_ARM64)]
+    // SAFETY: It reads only a user's addresses, and the caller has seen to it that it cannot sleep.
+    return unsafe { sf_peek_word(address) };
+    #[cfg(CONFIG_X86_64)]
+    {
+        let word;
+        // SAFETY: The same holds for this, which is what `get_user()` calls. Unlike a function of C's, it
+        // changes no register but these two. It gives 0 after a fault.
+        unsafe {
+            core::arch::asm!("call __get_user_8", inout("rax") address => _, out("rdx") word)
+        };
+        word
+    }
+}
+
 /// Reads this task's memory with page faults disabled. The holder must not sleep.
 pub(crate) struct NoFault {
     /// A read has shown that the task's page tables are the ones in use.
@@ -380,13 +387,15 @@ impl NoFault {
         (word.failed == 0).then_some(word.value)
     }
 
-    /// Returns a function that reads a word, or gives 0. There is one only after a [`Self::read`] has
-    /// worked. Context of both: any.
+    /// Returns a function that reads a word, or gives 0. There is one only if a read has worked, or one at
+    /// `near` does. Context of both: any.
     #[inline(always)]
-    pub(crate) fn peeker(&self) -> Option<impl Fn(u64) -> u64 + use<'_>> {
-        // SAFETY: Faults are disabled while `self` is borrowed, and it reads only a user's addresses.
-        let peek = |address| unsafe { sf_peek_word(address) };
-        self.loaded.then_some(peek)
+    pub(crate) fn peeker(&mut self, near: u64) -> Option<impl Fn(u64) -> u64 + use<'_>> {
+        if !self.loaded && self.shy_page == u64::MAX {
+            self.loaded = sf_read_first_word(near).failed == 0;
+        }
+        // SAFETY: Faults are disabled while `self` is borrowed.
+        self.loaded.then_some(|address| unsafe { peek(address) })
     }
 
     /// Reads the word at each address. It works only after a [`Self::read`] has. Context: any.

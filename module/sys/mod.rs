@@ -23,6 +23,7 @@ pub(crate) mod rcu;
 pub(crate) mod ring;
 pub(crate) mod self_test;
 pub(crate) mod set_once;
+pub(crate) mod stable_map;
 pub(crate) mod task;
 pub(crate) mod task_work;
 pub(crate) mod tracepoint;
@@ -41,7 +42,7 @@ pub(crate) const ARCH: Arch = Arch::X86_64;
 pub(crate) const ARCH: Arch = Arch::Aarch64;
 
 /// Returns the top bits, less `shift` of them, of an address's hash. Context: any.
-fn hash(address: u64, shift: u32) -> usize {
+pub(crate) fn hash(address: u64, shift: u32) -> usize {
     let mixed = address.wrapping_mul(0x9e37_79b9_7f4a_7c15);
     mixed.checked_shr(shift).unwrap_or(0) as usize
 }

@@ -111,6 +111,12 @@ impl<T: Send + Sync> RcuSets<T> {
         sets.nth(super::hash(key, self.shift)).unwrap_or_default()
     }
 
+    /// Returns the index in [`Self::slots`] of a key's first slot that is `wanted`. Context: any.
+    pub(crate) fn position(&self, key: u64, wanted: impl Fn(&RcuSlot<T>) -> bool) -> Option<usize> {
+        let first = super::hash(key, self.shift).wrapping_mul(WAYS);
+        Some(first.wrapping_add(self.set(key).iter().position(wanted)?))
+    }
+
     /// Context: any.
     pub(crate) fn slots(&self) -> &[RcuSlot<T>] {
         &self.slots

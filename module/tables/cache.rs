@@ -99,6 +99,14 @@ impl Slots for Locked<'_> {
     }
 }
 
+/// Leads to an entry without a search, for as long as that is in the cache. It holds no reference.
+#[derive(Clone, Copy, zerocopy_derive::FromZeros)]
+#[repr(C, packed(4))]
+pub(crate) struct Ticket {
+    id: u64,
+    slot: u32,
+}
+
 #[pin_data]
 pub(crate) struct Cache {
     sets: RcuSets<CachedFile>,
@@ -179,7 +187,25 @@ impl Cache {
         }
     }
 
-    /// Does the same for a reader, which it [narrows](CachedFile::narrow) to such a library. Context: task.
+    /// There is none for a library inside another file, which depends on two entries. Context: any.
+    pub(crate) fn ticket(&self, entry: &CachedFile, rcu: &rcu::Guard) -> Option<Ticket> {
+        let is_it = |slot: &RcuSlot<CachedFile>| slot.get(rcu).is_some_and(|it| it.id == entry.id);
+        let slot = self.sets.position(entry.key.inode, is_it)? as u32;
+        Some(Ticket { id: entry.id, slot }).filter(|_| !entry.key.is_member())
+    }
+
+    /// Tells whether this task's walks may still use a ticket's entry, for a file that has `key` now.
+    ///
+    /// Context: any.
+    #[inline]
+    pub(crate) fn honours(&self, ticket: Ticket, key: &FileKey, rcu: &rcu::Guard) -> bool {
+        let slot = self.sets.slots().get(ticket.slot as usize);
+        let entry = slot.and_then(|slot| slot.get(rcu));
+        let entry = entry.filter(|it| it.id == ticket.id && it.matches(key) && it.is_verified());
+        entry.inspect(|entry| entry.mark_used()).is_some()
+    }
+
+    /// Finds the entry for a reader, which it [narrows](CachedFile::narrow) to a library inside its file. Context: task.
     pub(crate) fn find(&self, reader: &mut FileReader) -> Option<Arc<CachedFile>> {
         let file = self.get(reader.key())?;
         match file.narrow(reader) {

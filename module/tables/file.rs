@@ -115,7 +115,7 @@ pub(crate) fn load_bias(layout: &Layout, base: u64, mapping: &Mapping) -> Option
     }
 }
 
-/// Gives each entry its serial number.
+/// Gives each entry its numbers.
 static SERIALS: Atomic<u64> = Atomic::new(0);
 
 /// How often a file has changed lately.
@@ -152,6 +152,8 @@ pub(crate) struct CachedFile {
     /// It is part of the keys of such libraries, so that none is found once this is gone.
     serial: u64,
     has_members: Atomic<bool>,
+    /// No other entry ever has the same.
+    pub(super) id: u64,
     /// One for each choice of `.sframe` and `.eh_frame`.
     tables: [TableSet; 4],
     /// How many walks have missed one of its pieces.
@@ -204,6 +206,7 @@ impl CachedFile {
             },
             serial: last.map_or_else(|| SERIALS.fetch_add(1, Relaxed), |last| last.serial),
             has_members: Atomic::new(last.is_some_and(|last| last.has_members.load(Relaxed))),
+            id: SERIALS.fetch_add(1, Relaxed),
             layout,
             misses: Atomic::new(0),
             retry_time: Atomic::new(0),
@@ -424,7 +427,7 @@ impl CachedFile {
 
     /// Context: any.
     #[inline]
-    fn mark_used(&self) {
+    pub(super) fn mark_used(&self) {
         // Look first, so that the CPUs can go on sharing the cache line.
         if self.used.load(Relaxed) == 0 {
             self.used.store(1, Relaxed);

@@ -5,8 +5,9 @@
 use crate::{
     kvmalloc::Kvmalloc,
     sframe::{
+        stack::Sources,
         table::{Table, View},
-        walk::{Code, Text},
+        walk::{Code, Reach, Text},
     },
     sys::mm::{Kind, Mapping},
 };
@@ -46,6 +47,14 @@ impl<'a> CodeRange<'a> {
     #[inline]
     pub(crate) fn narrow(&mut self, range: core::ops::Range<u64>) {
         (self.start, self.end) = (self.start.max(range.start), self.end.min(range.end));
+    }
+
+    #[inline]
+    pub(crate) fn reach(self, sources: Sources) -> Option<Reach> {
+        match self.code() {
+            Code::Text(text) => Some(Reach::of(&text, sources)),
+            _ => None,
+        }
     }
 
     #[inline(always)]

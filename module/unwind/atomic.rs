@@ -11,6 +11,7 @@
 use super::{
     classify::{classify, is_code},
     frames::{Frames, Walked},
+    reaches::Window,
     recipes::Scripts,
     script::{self, Files},
     trace::run,
@@ -19,11 +20,11 @@ use super::{
 use crate::{
     sframe::{
         stack::{End, Sources},
-        walk::{Code, CodeMap, Memory, Version},
+        walk::{Code, CodeMap, Memory, Reach, Version},
     },
     sys::{
         cpu,
-        mm::{self, Kind, Mapping, MmId, NoFault, Recent, ThreadId},
+        mm::{Kind, Mapping, MmId, NoFault, Recent, ThreadId},
         task::{self, UserRegs},
     },
     tables::{jit::spaces::Space, range::CodeRange},
@@ -35,6 +36,9 @@ const STACK_NEEDED: usize = 5 << 10;
 
 /// A process can make every read of its script's frames fault, which costs as much as a hundred reads.
 const SCRIPT_FAULTS: u32 = 512;
+
+/// The ranges that a walk keeps on its stack.
+const SEEN: usize = 3;
 
 /// What a walk does at a file whose table is not built.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -79,8 +83,8 @@ impl Memory for Stack<'_> {
     }
 
     #[inline(always)]
-    fn peeker(&mut self) -> Option<impl FnMut(u64) -> u64> {
-        self.reader.peeker()
+    fn peeker(&mut self, sp: u64) -> Option<impl FnMut(u64) -> u64> {
+        self.reader.peeker(sp)
     }
 
     #[inline(always)]
@@ -97,13 +101,27 @@ struct Map<'a> {
     on_miss: OnMiss,
     rcu: &'a rcu::Guard,
     recent: &'a mut Recent,
+    /// A process with registered code has none, since that code comes and goes with no change of the map.
+    window: Option<Window<'a>>,
     /// The last ranges that this walk has found. Stacks go back and forth between a few files.
-    seen: [Option<CodeRange<'a>>; 4],
+    seen: [Option<CodeRange<'a>>; SEEN],
     next: usize,
     missed: Option<u64>,
 }
 
+impl Map<'_> {
+    #[inline(never)]
+    fn find_reach(&mut self, address: u64) -> Option<Reach> {
+        let sources = self.sources;
+        match self.find(address) {
+            Ok(Code::Text(text)) => Some(Reach::of(&text, sources)),
+            _ => None,
+        }
+    }
+}
+
 impl CodeMap for Map<'_> {
+    #[inline(never)]
     fn find(&mut self, address: u64) -> Result<Code<'_>, End> {
         let mut seen = self.seen.iter().flatten();
         if let Some(text) = seen.find(|text| (text.start..text.end).contains(&address)) {
@@ -115,6 +133,10 @@ impl CodeMap for Map<'_> {
             let entry = entry.filter(|entry| entry.is_verified());
             let code_range =
                 entry.and_then(|entry| entry.code_range(&mapping, address, self.sources));
+            if let Some((found, window)) = entry.zip(code_range).zip(self.window.as_mut()) {
+                let from = (&*self.unwinder.cache, self.sources);
+                window.keep(address, found, from);
+            }
             code_range.or_else(|| {
                 self.missed.get_or_insert(address);
                 let mut bare = CodeRange::bare(&mapping);
@@ -129,22 +151,26 @@ impl CodeMap for Map<'_> {
             if let Some(place) = self.seen.get_mut(self.next) {
                 *place = Some(code_range);
             }
-            self.next = self.next.wrapping_add(1) % 4;
+            self.next = self.next.wrapping_add(1) % SEEN;
         })
+    }
+
+    #[inline]
+    fn reach(&mut self, address: u64, sources: Sources) -> Option<Reach> {
+        let known =
+            (self.window.as_mut()).and_then(|it| it.find(address, sources, &self.unwinder.cache));
+        known.or_else(|| self.find_reach(address))
     }
 
     /// While the version stays the same, the library may reuse the frames of the last stack.
     ///
-    /// A process with registered code has none, since that code comes and goes with no change of the
-    /// map. A file that is rewritten in place does not change the map either. That does no harm:
+    /// A file that is rewritten in place does not change the map. That does no harm:
     /// the frames that are still on the stack were made by its old code.
     #[inline]
     fn version(&mut self) -> Option<Version> {
-        let map = mm::Version::current().filter(|_| self.registered.is_none())?;
-        Some([
-            map.serial,
-            map.changes << 8 | u64::from(self.sources.bits()),
-        ])
+        let map = self.window.as_ref()?.map();
+        let changes = u64::from(map.changes()) << 8;
+        Some([map.serial(), changes | u64::from(self.sources.bits())])
     }
 
     fn probed_return(&mut self, sp: u64) -> Option<u64> {
@@ -209,16 +235,16 @@ pub(crate) fn walk(
         missed: None,
     };
     let walk = |per_cpu: &mut PerCpuCache| {
+        let registered = MmId::current().and_then(|mm| unwinder.spaces.peek(mm, &rcu));
         let mut map = Map {
             unwinder,
-            registered: MmId::current()
-                .and_then(|mm| unwinder.spaces.peek(mm, &rcu))
-                .map(|space| &**space),
+            registered: registered.map(|space| &**space),
             sources,
             on_miss,
             rcu: &rcu,
             recent: &mut per_cpu.mappings,
-            seen: [None; 4],
+            window: (per_cpu.reaches.window(&rcu)).filter(|_| registered.is_none()),
+            seen: [None; SEEN],
             next: 0,
             missed: None,
         };

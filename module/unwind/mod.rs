@@ -14,6 +14,7 @@ mod classify;
 pub(crate) mod frames;
 pub(crate) mod prefetch;
 pub(crate) mod process_scan;
+mod reaches;
 pub(crate) mod recipes;
 pub(crate) mod remote;
 mod script;

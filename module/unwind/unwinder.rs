@@ -2,6 +2,7 @@
 
 //! The state that all walks share.
 
+use super::reaches::Reaches;
 use crate::{
     demand::Demand,
     sframe::{stack::Sources, walk::WalkCache},
@@ -23,6 +24,7 @@ use kernel::{prelude::*, sync::Arc};
 #[derive(zerocopy_derive::FromZeros)]
 pub(crate) struct PerCpuCache {
     pub(super) mappings: Recent,
+    pub(super) reaches: Reaches,
     pub(super) cache: WalkCache,
 }
 

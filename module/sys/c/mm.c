@@ -99,6 +99,15 @@ static u64 serial(struct mm_struct *mm)
 #endif
 }
 
+/*
+ * The count of the mmap lock has only 32 bits. So a version also ends within two seconds, and it takes
+ * a minute of nothing but locking for the count to come round.
+ */
+static struct sf_version version(struct mm_struct *mm, unsigned int seq)
+{
+	return (struct sf_version) { serial(mm), (u64)(jiffies >> (ilog2(HZ) + 1)) << 32 | seq };
+}
+
 struct sf_version sf_mm_version(void)
 {
 	struct mm_struct *mm = current->mm;
@@ -106,7 +115,7 @@ struct sf_version sf_mm_version(void)
 
 	if (!mm || !mmap_lock_speculate_try_begin(mm, &seq))
 		return (struct sf_version) {};
-	return (struct sf_version) { serial(mm), seq };
+	return version(mm, seq);
 }
 
 /* The thread pointer of a task that is not on a CPU was saved when it left that. */
@@ -197,22 +206,18 @@ static noinline bool peek_during_change(struct mm_struct *mm, u64 address, struc
 }
 
 /*
- * Does what vma_lookup() does, given the count of the mmap lock as read in this RCU section.
- *
- * A VMA that was found under the same count was still in the map when that was read. The count has
- * only 32 bits, so VMAs are forgotten after at most 128 ticks, long before it could come round.
+ * Does what vma_lookup() does, given the map's version as read in this RCU section. A VMA that was
+ * found under the same version was still in the map when that was read.
  */
-static struct vm_area_struct *look_up(struct mm_struct *mm, unsigned int seq, u64 address,
+static struct vm_area_struct *look_up(struct mm_struct *mm, struct sf_version now, u64 address,
 				      struct sf_recent *recent)
 {
-	u64 stamp = (u64)(jiffies >> 7) << 32 | seq, owner = serial(mm);
 	struct vm_area_struct *vma;
 
-	if (!recent || !owner)
+	if (!recent || !now.serial)
 		return vma_lookup(mm, address);
-	if (recent->serial != owner || recent->stamp != stamp) {
-		recent->serial = owner;
-		recent->stamp = stamp;
+	if (recent->version.serial != now.serial || recent->version.stamp != now.stamp) {
+		recent->version = now;
 		recent->count = 0;
 	}
 	for (size_t i = 0; i < min_t(u64, recent->count, ARRAY_SIZE(recent->vmas)); i++) {
@@ -243,7 +248,7 @@ void sf_mm_peek(u64 address, struct sf_recent *recent, struct sf_mapping *out)
 	if (!mmap_lock_speculate_try_begin(mm, &seq))
 		goto changing;
 	/* A VMA stays one during an RCU section: readable, but not to be believed yet. */
-	file = describe(mm, look_up(mm, seq, address, recent), out);
+	file = describe(mm, look_up(mm, version(mm, seq), address, recent), out);
 	if (file) {
 		inode = inode_of_stale(file);
 		if (!inode || mmap_lock_speculate_retry(mm, seq))
@@ -375,12 +380,23 @@ struct sf_word sf_read_word(u64 address)
 	return (struct sf_word) { .value = value };
 }
 
+#ifdef CONFIG_ARM64
+/* It fails for a tagged address too, and so needs less than access_ok() does. */
 u64 sf_peek_word(u64 address)
 {
 	u64 value;
 
-	return get_user_inline(value, (u64 __user *)address) ? 0 : value;
+	if (address >> VA_BITS)
+		return 0;
+	uaccess_ttbr0_enable();
+	unsafe_get_user(value, (u64 __user *)address, fault);
+	uaccess_ttbr0_disable();
+	return value;
+fault:
+	uaccess_ttbr0_disable();
+	return 0;
 }
+#endif
 
 /* Opens user memory once for all, which on x86-64 costs far more than a read. */
 bool sf_read_words(const u64 *addresses, u64 *words, size_t count)

@@ -101,14 +101,14 @@ static int test_lookup(unsigned long page, struct sf_version before)
 	struct vm_area_struct *vma = vma_lookup(current->mm, page);
 	struct sf_version after = sf_mm_version();
 	struct sf_mapping found = peek(page);
-	unsigned int changes = after.changes - before.changes;
+	unsigned int changes = after.stamp - before.stamp;
 	struct sf_user_regs regs;
 
 	if (!vma)
 		return -EFAULT;
 	if (!before.serial || !after.serial || !changes)
 		return refuse("the mmap lock's count does not show a change of the map");
-	if (!sf_vma_is_attached(vma) || vma->vm_lock_seq - (unsigned int)before.changes >= changes)
+	if (!sf_vma_is_attached(vma) || vma->vm_lock_seq - (unsigned int)before.stamp >= changes)
 		return refuse("a new VMA is not stamped with the mmap lock's count");
 	if (found.start != page || found.end != page + PAGE_SIZE || found.kind == SF_BUSY)
 		return refuse("a mapping cannot be found without a lock");

@@ -188,12 +188,11 @@ struct sf_word {
 
 struct sf_version {
 	u64 serial;
-	u64 changes;
+	u64 stamp;
 };
 
 struct sf_recent {
-	u64 serial;
-	u64 stamp;
+	struct sf_version version;
 	u64 count;
 	struct vm_area_struct *vmas[8];
 };

@@ -37,9 +37,10 @@ impl Line {
                 let usual = arch == Arch::Aarch64
                     || matches!(rule.ra_offset, Self::X86_64_RA)
                     || rule.kind == Kind::Outermost;
+                let rises = rule.kind != Kind::FromSp || rule.cfa_offset > 0;
                 Some(Self {
                     key,
-                    cfa_offset: rule.cfa_offset.try_into().ok().filter(|_| usual)?,
+                    cfa_offset: rule.cfa_offset.try_into().ok().filter(|_| usual && rises)?,
                     ra_offset: rule.ra_offset,
                     fp_offset: rule.fp_offset,
                     kind: rule.kind as u8,

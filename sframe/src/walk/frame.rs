@@ -18,8 +18,8 @@ pub(super) enum Stop {
     End(End),
     /// A rule needs a callee-saved register, and those were not tracked so far.
     NeedsRegisters,
-    /// The frame looks like one of the last stack.
-    Familiar,
+    /// Its rule is cached, so a sprint can go on from it.
+    Cached,
 }
 
 impl From<End> for Stop {

@@ -35,9 +35,8 @@ pub(super) struct Step {
     /// Where the frame's FP is saved, or 0 if it is in no memory.
     pub(super) fp_at: u64,
     pub(super) ra_at: u64,
-    /// What was read at `fp_at`, if `uses_fp`.
+    /// What was read at `fp_at`, or 0 if the step does not use FP.
     pub(super) fp: u64,
-    pub(super) uses_fp: bool,
 }
 
 #[derive(Clone, Copy, FromZeros)]
@@ -48,19 +47,14 @@ struct Frame {
     fp_reads: usize,
 }
 
-/// What the inner loop tells of its frames, by their numbers. `()` remembers nothing.
+/// What a sprint tells of its frames, by their numbers. `()` remembers nothing.
 pub(super) trait Recall {
-    /// A walk begins. One that wants stack pointers gets those from the noted steps.
-    fn begin(&mut self, _version: impl FnOnce() -> Option<Version>, _wants_steps: bool) {}
+    /// A walk begins.
+    fn begin(&mut self, _version: impl FnOnce() -> Option<Version>) {}
 
     /// Whether this walk is to tell of its frames.
     fn is_listening(&self) -> bool {
         false
-    }
-
-    /// Whether no walk is. The compiler knows this one.
-    fn is_deaf(&self) -> bool {
-        true
     }
 
     /// Ordinary steps follow from this frame on.
@@ -73,14 +67,6 @@ pub(super) trait Recall {
     fn exclude(&mut self, _frame: usize) {}
 
     fn note(&mut self, _frame: usize, _step: Step) {}
-
-    /// How many of the latest steps it keeps.
-    fn steps_kept(&self) -> usize {
-        0
-    }
-
-    /// Gives `trace` the stack pointers of the steps from its end to the frame `end`. The first had `sp`.
-    fn give_stack_pointers(&self, _sp: u64, _end: usize, _trace: &mut Trace<'_>) {}
 
     /// Whether the frame that a step has led to looks like a remembered one.
     fn meets(&mut self, _pc: u64, _sp: u64, _fp_at: u64) -> bool {
@@ -101,9 +87,8 @@ impl Recall for () {}
 
 #[derive(FromZeros)]
 pub(super) struct LastStack {
-    /// That of the map of code, if `has_version`.
+    /// That of the map of code.
     version: Version,
-    has_version: bool,
     is_listening: bool,
     losses: usize,
     /// The walks that are left of a rest.
@@ -186,7 +171,7 @@ impl LastStack {
     }
 
     /// Replaces all but the outermost `kept` frames by the new steps, as far as there is room.
-    #[inline]
+    #[inline(never)]
     fn extend(&mut self, kept: usize, trace: &Trace<'_>) {
         let (mut len, mut fp_reads) = (kept, self.fp_reads(kept));
         let room = NEW_FRAMES.min(FRAMES.saturating_sub(kept));
@@ -199,7 +184,7 @@ impl LastStack {
             ) else {
                 break;
             };
-            if step.uses_fp {
+            if step.fp != 0 {
                 set(&mut self.fp_places, fp_reads, step.fp_at);
                 set(&mut self.fp_values, fp_reads, step.fp);
                 fp_reads = fp_reads.wrapping_add(1);
@@ -260,28 +245,21 @@ impl LastStack {
 }
 
 impl Recall for LastStack {
-    #[inline(always)]
-    fn is_deaf(&self) -> bool {
-        false
-    }
-
     #[inline]
     fn is_listening(&self) -> bool {
         self.is_listening
     }
 
     #[inline]
-    fn begin(&mut self, version: impl FnOnce() -> Option<Version>, wants_steps: bool) {
-        self.is_listening = wants_steps || self.is_worth_trying();
-        if !self.is_listening {
+    fn begin(&mut self, version: impl FnOnce() -> Option<Version>) {
+        let version = version().filter(|_| self.is_worth_trying());
+        self.is_listening = version.is_some();
+        let Some(version) = version else {
             return;
-        }
-        let version = version();
-        self.is_listening = wants_steps || version.is_some();
+        };
         // Even looking at another process's frames would let the time taken tell where they are.
-        if !self.has_version || version != Some(self.version) {
-            (self.len, self.has_version) = (0, version.is_some());
-            self.version = version.unwrap_or_default();
+        if version != self.version {
+            (self.len, self.version) = (0, version);
         }
         (self.ahead, self.tries) = (self.len, TRIES);
         (self.first, self.end) = (0, 0);
@@ -311,21 +289,6 @@ impl Recall for LastStack {
         }
     }
 
-    #[inline]
-    fn steps_kept(&self) -> usize {
-        NEW_FRAMES
-    }
-
-    #[inline(never)]
-    fn give_stack_pointers(&self, sp: u64, end: usize, trace: &mut Trace<'_>) {
-        let places = trace.stack_pointers.get_mut(trace.len..);
-        for (frame, place) in (trace.len..end).zip(places.unwrap_or_default()) {
-            // The step of a leaf is not noted.
-            let step = (self.steps.get(frame % NEW_FRAMES)).filter(|_| frame != trace.len);
-            *place = step.map_or(sp, |step| step.sp);
-        }
-    }
-
     #[inline(always)]
     fn meets(&mut self, pc: u64, sp: u64, fp_at: u64) -> bool {
         while let Some(frame) = last(&self.frames, self.ahead).first() {
@@ -339,9 +302,9 @@ impl Recall for LastStack {
         false
     }
 
-    #[inline(never)]
+    #[inline]
     fn complete(&mut self, trace: &Trace<'_>) {
-        if self.has_version {
+        if self.is_listening {
             self.extend(0, trace);
         }
     }

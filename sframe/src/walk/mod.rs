@@ -17,6 +17,7 @@ mod step;
 mod switch;
 
 pub use self::cache::WalkCache;
+pub use self::sprint::Reach;
 
 use self::cache::{Line, Lookup};
 use self::frame::{Position, Stop, Walker};
@@ -95,9 +96,9 @@ pub trait Memory {
 
     /// Returns the quickest way to read a word, if there is one now. That gives 0 where it fails.
     ///
-    /// A failure only costs time here too.
+    /// The first word will be near the stack pointer. A failure only costs time.
     #[inline]
-    fn peeker(&mut self) -> Option<impl FnMut(u64) -> u64> {
+    fn peeker(&mut self, _sp: u64) -> Option<impl FnMut(u64) -> u64> {
         Some(|address| self.read(address).unwrap_or(0))
     }
 
@@ -148,6 +149,17 @@ pub type Version = [u64; 2];
 pub trait CodeMap {
     /// Tells what is mapped at `address`. An error ends the walk.
     fn find(&mut self, address: u64) -> Result<Code<'_>, End>;
+
+    /// Tells as much of the code at `address` as a [`WalkCache`] needs for the rules that it has.
+    ///
+    /// A map may keep the answer for as long as [`CodeMap::find`] would give the same text. `None` only costs time.
+    #[inline]
+    fn reach(&mut self, address: u64, sources: Sources) -> Option<Reach> {
+        match self.find(address) {
+            Ok(Code::Text(text)) => Some(Reach::of(&text, sources)),
+            _ => None,
+        }
+    }
 
     /// A value that no other process has, and that changes if [`CodeMap::find`] comes to give
     /// another rule for an address that had one. With it, a [`WalkCache`] reuses outer frames.
@@ -273,8 +285,8 @@ impl WalkCache {
 }
 
 #[inline]
-fn walk_with(
-    (rules, last_stack): (&mut impl Lookup, &mut impl Recall),
+fn walk_with<L: Lookup>(
+    (rules, last_stack): (&mut L, &mut impl Recall),
     registers: &Registers<'_>,
     sources: Sources,
     memory: &mut impl Memory,
@@ -292,15 +304,13 @@ fn walk_with(
         return (trace.len, end);
     }
     let mut walker = Walker::new(registers, sources, memory);
-    last_stack.begin(|| code.version(), !trace.stack_pointers.is_empty());
+    last_stack.begin(|| code.version());
     loop {
-        match walker.through_mapping(rules, last_stack, code, &mut trace) {
-            Ok(()) => {}
-            Err(Stop::Familiar) => {
-                if last_stack.resume(walker.memory, !registers.pac_mask, &mut trace) {
-                    return (trace.len, End::Complete);
-                }
-            }
+        if L::REMEMBERS && walker.sprint((rules, last_stack), code, &mut trace) {
+            return (trace.len, End::Complete);
+        }
+        match walker.through_mapping(rules, code, &mut trace) {
+            Ok(()) | Err(Stop::Cached) => {}
             Err(Stop::End(end)) => return (trace.len, end),
             Err(Stop::NeedsRegisters) => {
                 trace.len = 0;
@@ -316,7 +326,6 @@ impl<M: Memory> Walker<'_, M> {
     fn through_mapping(
         &mut self,
         rules: &mut impl Lookup,
-        last_stack: &mut impl Recall,
         code: &mut impl CodeMap,
         trace: &mut Trace<'_>,
     ) -> Result<(), Stop> {
@@ -341,7 +350,7 @@ impl<M: Memory> Walker<'_, M> {
                     self.step_by_code(&text, trace.push_at(self.pc, sp)?)?;
                     self.check_direction(sp, trace)?;
                 } else if self.can_take_ordinary_steps() && text.table.is_within(self.sources) {
-                    self.ordinary_steps(rules, last_stack, &text, trace)?;
+                    self.ordinary_steps(rules, &text, trace)?;
                 }
                 if !is_stale && (trace.len == len || inside.contains(&self.lookup_address())) {
                     let sp = self.sp;
@@ -357,10 +366,7 @@ impl<M: Memory> Walker<'_, M> {
             }
             Ok(Code::ProbeArea) => End::Unsupported,
             Ok(Code::NotExecutable) if self.position == Position::Innermost => End::NoRule,
-            Ok(Code::NotExecutable) if self.doubt_first_row(trace) => {
-                last_stack.exclude(0);
-                return Ok(());
-            }
+            Ok(Code::NotExecutable) if self.doubt_first_row(trace) => return Ok(()),
             Ok(Code::NotExecutable) => End::BadStack,
             Err(end) => end,
         };

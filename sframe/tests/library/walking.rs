@@ -263,6 +263,19 @@ fn aarch64_rows_that_lag_behind_the_code_give_no_wrong_frame() {
 }
 
 #[test]
+fn a_stale_aarch64_row_is_not_remembered_as_good_while_its_code_cannot_be_read() {
+    // stp x29, x30, [sp, #-32]!; ldp x29, x30, [sp], #32; nop; ret
+    let code = words(&[0xa9be_7bfd, 0xa8c2_7bfd, 0xd503_201f, 0xd65f_03c0]);
+    let fde = Fde::new(TEXT, 16, &[0x44, 0x0e, 32, 0x9d, 4, 0x9e, 3]);
+    let mut process = Process::new(&elf(Aarch64, &code, &[fde]), Sources::ALL);
+    process.set(30, START).put(0, &[0, PLAIN, 0, 0, 0, START]);
+    process.memory.absent = Some(TEXT);
+    assert_eq!(process.walk(TEXT + 8).addresses[1], PLAIN);
+    process.memory.absent = None;
+    (process.walk(TEXT + 8)).assert(&[TEXT + 8, START], End::Complete);
+}
+
+#[test]
 fn an_aarch64_row_that_returns_to_its_first_state_is_not_stale() {
     // stp x19, x20, [sp, #-16]!; ldp x19, x20, [sp], #16; ret
     let code = words(&[0xa9bf_53f3, 0xa8c1_53f3, 0xd65f_03c0]);

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /*
- * host write|store|protect PATH BUILD...: for each BUILD of a plugin, all of one size, makes the existing
+ * host write|store|protect|stay PATH BUILD...: for each BUILD of a plugin, all of one size, makes the existing
  * file PATH a copy of it in place, loads that, and calls it. `write` puts the old mtime back, as
  * `cp -p` of a reproducible build does. `store` goes through a shared mapping that it has read first,
  * which on tmpfs moves no time at all. `protect` writes too, but then makes PATH executable by one
- * mprotect() that also takes in another file.
+ * mprotect() that also takes in another file. `stay` writes too, but keeps the plugin loaded and the
+ * process's map as it is.
  */
 
 #define _GNU_SOURCE
@@ -22,11 +23,13 @@ static void rewrite(const char *how, const char *path, const char *build)
 {
 	int from = open(build, O_RDONLY), to = open(path, O_RDWR);
 	struct stat old, new;
-	char *bytes, *place;
+	static char bytes[1 << 18];
+	char *place;
 
 	if (fstat(to, &old) || fstat(from, &new) || old.st_size != new.st_size)
 		errx(1, "%s and %s are not two files of one size", path, build);
-	bytes = mmap(NULL, new.st_size, PROT_READ, MAP_PRIVATE, from, 0);
+	if (read(from, bytes, sizeof(bytes)) != new.st_size)
+		errx(1, "cannot read all of %s", build);
 	if (strcmp(how, "store")) {
 		if (write(to, bytes, new.st_size) != new.st_size ||
 		    futimens(to, (struct timespec[]) { old.st_atim, old.st_mtim }))
@@ -38,7 +41,6 @@ static void rewrite(const char *how, const char *path, const char *build)
 				place[i] = bytes[i];
 		munmap(place, new.st_size);
 	}
-	munmap(bytes, new.st_size);
 	close(from);
 	close(to);
 }
@@ -76,6 +78,8 @@ static FUNCTION void call_by_hand(const char *path, const char *build)
 
 int main(int argc, char **argv)
 {
+	if (!strcmp(argv[1], "stay") && !dlopen(argv[2], RTLD_NOW))
+		errx(1, "%s", dlerror());
 	for (int i = 3; i < argc; i++) {
 		rewrite(argv[1], argv[2], argv[i]);
 		if (strcmp(argv[1], "protect"))

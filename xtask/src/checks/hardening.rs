@@ -11,7 +11,8 @@ use crate::setup::root::Root;
 
 /// What Rust may import besides the module's own C. All else that it needs of the kernel goes
 /// through that C, where a compiler checks the call.
-const IMPORTS: [&str; 12] = [
+const IMPORTS: [&str; 13] = [
+    "__get_user_8",
     "bcmp",
     "call_rcu",
     "kfree",

@@ -62,6 +62,11 @@ pub fn file_is_rewritten_through_a_shared_mapping() -> Result<()> {
     plugin_is_rewritten("store", 4)
 }
 
+/// What a CPU remembers of a process's files holds for as long as its map does, and this leaves that alone.
+pub fn file_is_rewritten_while_it_stays_loaded() -> Result<()> {
+    plugin_is_rewritten("stay", 4)
+}
+
 /// The second mapping of the call takes the place of the first in the thread's queue of work.
 pub fn file_is_rewritten_and_mapped_along_with_another() -> Result<()> {
     plugin_is_rewritten("protect", 10)

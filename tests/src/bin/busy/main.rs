@@ -18,6 +18,7 @@ fn main() -> ExitCode {
         other_threads_change_the_map,
         file_is_rewritten_with_the_same_size_and_mtime,
         file_is_rewritten_through_a_shared_mapping,
+        file_is_rewritten_while_it_stays_loaded,
         file_is_rewritten_and_mapped_along_with_another,
         idle_exec_compiles_nothing_large,
         tables_are_not_built_by_the_program,
