@@ -109,7 +109,7 @@ impl Namer {
     }
 
     pub fn heard(&mut self, time: u64) {
-        self.sieve.iter_mut().for_each(|sieve| sieve.heard = time);
+        self.sieve.iter_mut().for_each(|sieve| sieve.hear(time));
     }
 
     /// Has it go on with what it was shown. If it has failed, [`Namer::finish`] tells.

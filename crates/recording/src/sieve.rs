@@ -13,7 +13,7 @@ use zerocopy::IntoBytes;
 use crate::records::{self, RawSample, Record};
 use crate::{EventInfo, Role};
 
-const NEAR_BITS: u32 = 12;
+const NEAR_BITS: u32 = 13;
 /// With so many addresses, it begins anew.
 const MAX_SEEN: usize = 1 << 19;
 /// The multiplier of Fibonacci hashing.
@@ -36,11 +36,13 @@ pub(super) struct Sieve {
     ids: Vec<u64>,
     processes: FxHashMap<u32, Process>,
     salts: u64,
-    /// Salted addresses, and a direct-mapped cache of those.
+    /// Salted addresses, and a cache of those, in which each is at its slot or beside it.
     seen: FxHashSet<u64>,
     near: Box<[u64; 1 << NEAR_BITS]>,
     /// Every change from before this time has been seen.
-    pub heard: u64,
+    heard: u64,
+    /// The processes that have ended, and when. Their last samples come after the news of that.
+    ended: Vec<(u32, u64)>,
     /// By event, the number and the weight of the samples that were held back.
     pub totals: Vec<(u64, u64)>,
 }
@@ -56,8 +58,20 @@ impl Sieve {
             seen: FxHashSet::default(),
             near: Box::new([0; 1 << NEAR_BITS]),
             heard: 0,
+            ended: Vec::new(),
             totals: vec![(0, 0); events.len()],
         })
+    }
+
+    /// Is told that every change from before `time` has been seen, at the start of a round.
+    pub fn hear(&mut self, time: u64) {
+        let last = std::mem::replace(&mut self.heard, time);
+        self.ended.retain(|&(pid, end)| {
+            if end < last && self.processes.get(&pid).is_some_and(|it| it.changed <= end) {
+                self.processes.remove(&pid);
+            }
+            end >= last
+        });
     }
 
     /// Returns the records that the namer needs. With `passes_all` that is all, and they are not copied.
@@ -104,12 +118,16 @@ impl Sieve {
             new = &new[..new.len() - shared.count() * BLOCK];
         }
         let mut is_known = true;
-        for address in new {
+        let (fours, rest) = new.split_at(new.len() / 4 * 4);
+        let mut ask = |address: &U64| {
             let key = address.get() ^ salt;
             if self.near[slot(key)] != key {
                 is_known &= self.recall(key);
             }
-        }
+        };
+        // This is unrolled.
+        (fours.chunks_exact(4)).for_each(|four| four.iter().for_each(&mut ask));
+        rest.iter().for_each(ask);
         is_known &= user.end == End::Complete && !user.is_guessed();
         if is_known {
             let (samples, weight) = &mut self.totals[event];
@@ -121,10 +139,14 @@ impl Sieve {
     /// Tells whether a key was seen, as it is from now on.
     #[cold]
     fn recall(&mut self, key: u64) -> bool {
+        let place = slot(key);
+        if self.near[place ^ 1] == key {
+            return true;
+        }
         if self.seen.len() >= MAX_SEEN {
             self.seen.clear();
         }
-        self.near[slot(key)] = key;
+        self.near[place ^ 1] = std::mem::replace(&mut self.near[place], key);
         !self.seen.insert(key)
     }
 
@@ -158,7 +180,7 @@ impl Sieve {
                     child.salt = parent.salt;
                 }
             }
-            Some(Record::Exit { pid, tid }) if pid == tid => drop(self.processes.remove(&pid)),
+            Some(Record::Exit { pid, tid }) if pid == tid => self.ended.push((pid, time())),
             _ => {}
         }
     }
@@ -174,5 +196,5 @@ impl Sieve {
 
 #[inline]
 fn slot(key: u64) -> usize {
-    (key.wrapping_mul(SPREAD) >> (u64::BITS - NEAR_BITS)) as usize
+    ((key as u32).wrapping_mul((SPREAD >> 32) as u32) >> (u32::BITS - NEAR_BITS)) as usize
 }

@@ -116,3 +116,21 @@ fn a_child_and_its_parent_may_differ_at_one_address() {
     );
     assert_eq!(folded(scene, &[old, new], 6), "app;new 2\napp;old 4\n");
 }
+
+#[test]
+fn a_process_that_takes_the_number_of_an_ended_one_has_names_of_its_own() {
+    const EXIT: u32 = 4;
+    let mut scene = Scene::new();
+    let [old, new] = twins(&scene);
+    let (start, stack) = (now(), old.stack(&["old"]));
+    scene.task_record(FORK, [CHILD, CHILD], start + 1);
+    scene.map(&old, CHILD, start + 2);
+    scene.task_record(EXIT, [CHILD, CHILD], start + 30);
+    scene.writer().heard(start + 40);
+    add(&mut scene, CHILD, start + 10..start + 14, &stack);
+    scene.task_record(FORK, [CHILD, CHILD], start + 50);
+    scene.map(&new, CHILD, start + 51);
+    scene.writer().heard(start + 100);
+    add(&mut scene, CHILD, start + 60..start + 62, &stack);
+    assert_eq!(folded(scene, &[old, new], 6), "app;new 2\napp;old 4\n");
+}
