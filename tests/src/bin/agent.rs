@@ -214,11 +214,16 @@ fn a_wait_weighs_its_time() -> Result<()> {
             .count() as f64
             == THREADS)
     })?;
+    let share = || -> Result<f64> {
+        let seconds = count("-e off-cpu", ";sleeper;")? as f64 / 1e6;
+        Ok(seconds / THREADS / start.elapsed().as_secs_f64())
+    };
+    // The start and the interval that is not yet written count for less and less.
+    wait_until("the waits weigh most of the time", || Ok(share()? > 0.6))?;
     agent.stop()?;
-    let seconds = start.elapsed().as_secs_f64();
-    let share = count("-e off-cpu", ";sleeper;")? as f64 / 1e6 / THREADS / seconds;
-    diag!("the waits weigh {share:.2} of {seconds:.1} s");
-    ensure!((0.5..1.2).contains(&share));
+    let share = share()?;
+    diag!("the waits weigh {share:.2} of the time");
+    ensure!(share < 1.2);
     ensure!(count("-e off-cpu", "kthreadd")? == 0);
     Ok(())
 }
