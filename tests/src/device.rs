@@ -11,10 +11,11 @@ use sframe_unwind::abi;
 use sframe_unwind::stack::{End, Source, Sources};
 use zerocopy::{FromBytes, IntoBytes};
 
-const DEPTH: usize = 256;
+/// The most frames of a [`Stack`].
+pub const DEPTH: usize = 256;
 
 /// The user stack of a thread, innermost frame first.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stack {
     /// The program counter, then return addresses.
     pub addresses: Vec<u64>,

@@ -7,6 +7,7 @@ mod cpu;
 mod go;
 mod places;
 mod reference;
+mod sampled;
 mod shadow;
 mod space;
 mod tally;

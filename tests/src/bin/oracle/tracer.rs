@@ -21,11 +21,13 @@ use nix::sys::wait::{waitpid, WaitPidFlag, WaitStatus};
 use nix::unistd::Pid;
 use sframe_unwind::stack::{End, Sources};
 use sframe_unwind_tests::device::Device;
+use sframe_unwind_tests::diag;
 use sframe_unwind_tests::module::is_debug_kernel;
 
 use crate::cpu::{self, Instruction, Registers};
 use crate::places::{self, Moment, Origin};
 use crate::reference;
+use crate::sampled::Sampled;
 use crate::shadow::{Frame, Jump, Shadow};
 use crate::space::{Image, Location, Space};
 use crate::tally::{Observation, Tally, Transfer};
@@ -86,6 +88,7 @@ impl Task {
 struct Tracer {
     pid: Pid,
     device: Device,
+    sampled: Sampled,
     space: Space,
     program: Rc<Image>,
     has_reached_program: bool,
@@ -110,6 +113,7 @@ pub fn trace(command: &[&str], start: Start, binds_lazily: bool) -> Result<Tally
     let mut tracer = Tracer {
         pid,
         device,
+        sampled: Sampled::start(pid.as_raw())?,
         program: space.program()?,
         space,
         has_reached_program: false,
@@ -123,7 +127,11 @@ pub fn trace(command: &[&str], start: Start, binds_lazily: bool) -> Result<Tally
         let _ = kill(tid, Signal::SIGKILL);
     }
     while waitpid(None, Some(WaitPidFlag::__WALL)).is_ok() {}
-    result.map(|()| tracer.tally)
+    result?;
+    let (compared, total) = (tracer.sampled.compared, tracer.tally.all.total());
+    diag!("{compared} of {total} stacks were sampled too");
+    ensure!(compared * 10 >= total * 9, "that is under 90%");
+    Ok(tracer.tally)
 }
 
 pub fn expect_stop(tid: Pid, signal: Signal) -> Result<()> {
@@ -327,6 +335,7 @@ impl Tracer {
             has_reached_program: self.has_reached_program,
         });
         let stack = self.device.stack(tid.as_raw(), Sources::ALL)?;
+        self.sampled.compare(tid.as_raw(), &stack)?;
         let truth = task.shadow.addresses(now.pc);
         if stack.end == End::Complete && stack.addresses == truth {
             self.tally.add_complete(&places, &stack);
