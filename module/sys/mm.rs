@@ -2,10 +2,7 @@
 
 //! A process's mappings and memory, with and without sleeping.
 
-use super::{
-    file::{FileKey, MappedFile},
-    stable_map::Version,
-};
+use super::file::{FileKey, MappedFile};
 use core::{mem::MaybeUninit, ptr::NonNull};
 use kernel::{
     error::to_result,
@@ -87,7 +84,7 @@ pub(crate) enum Place {
 #[derive(zerocopy_derive::FromZeros)]
 #[repr(C)]
 pub(crate) struct Recent {
-    version: Version,
+    version: [u64; 2],
     count: u64,
     vmas: [usize; 8],
 }

@@ -20,7 +20,7 @@ unsafe extern "C" {
 /// One state of one address space's map, within a few seconds. It is `struct sf_version`.
 #[derive(Clone, Copy, PartialEq, Eq, FromZeros)]
 #[repr(C)]
-pub(super) struct Version {
+struct Version {
     /// No other address space ever has the same, and none has 0.
     serial: u64,
     /// The count of changes in the lower half. That could come round, so the upper half is the time.

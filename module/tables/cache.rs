@@ -194,15 +194,15 @@ impl Cache {
         Some(Ticket { id: entry.id, slot }).filter(|_| !entry.key.is_member())
     }
 
-    /// Tells whether this task's walks may still use a ticket's entry, for a file that has `key` now.
-    ///
-    /// Context: any.
+    /// Returns a ticket's entry, which may be stale by now. Context: any.
     #[inline]
-    pub(crate) fn honours(&self, ticket: Ticket, key: &FileKey, rcu: &rcu::Guard) -> bool {
-        let slot = self.sets.slots().get(ticket.slot as usize);
-        let entry = slot.and_then(|slot| slot.get(rcu));
-        let entry = entry.filter(|it| it.id == ticket.id && it.matches(key) && it.is_verified());
-        entry.inspect(|entry| entry.mark_used()).is_some()
+    pub(crate) fn redeem<'a>(
+        &'a self,
+        ticket: Ticket,
+        rcu: &'a rcu::Guard,
+    ) -> Option<&'a CachedFile> {
+        let entry = self.sets.slots().get(ticket.slot as usize)?.get(rcu)?;
+        Some(&**entry).filter(|entry| entry.id == ticket.id)
     }
 
     /// Finds the entry for a reader, which it [narrows](CachedFile::narrow) to a library inside its file. Context: task.

@@ -218,8 +218,7 @@ impl CachedFile {
     /// Tells whether it stands for the file that has `key` now. Context: any.
     #[inline]
     pub(crate) fn matches(&self, key: &FileKey) -> bool {
-        self.key.looks_unwritten(key)
-            && (self.key == *key || cpu::now() < self.trusted_until)
+        (self.key == *key || (self.key.looks_unwritten(key) && cpu::now() < self.trusted_until))
             && !self.is_invalid.load(Relaxed)
     }
 
@@ -362,15 +361,38 @@ impl CachedFile {
         sources: Sources,
     ) -> Option<CodeRange<'_>> {
         self.mark_used();
-        let mut code_range = CodeRange::bare(mapping);
-        if let Some(bias) =
-            (self.layout.as_ref()).and_then(|layout| load_bias(layout, self.base, mapping))
-        {
-            let (table, range) = self.tables(sources).find(address, bias)?;
-            code_range.narrow(range);
-            code_range.table = table.map(|table| (table, bias));
+        let code_range = CodeRange::bare(mapping);
+        match (self.layout.as_ref()).and_then(|layout| load_bias(layout, self.base, mapping)) {
+            Some(bias) => self.narrow_range(code_range, address, bias, sources),
+            None => Some(code_range),
         }
+    }
+
+    /// Does the same for all of a mapping with this load bias. Context: any.
+    #[inline(always)]
+    pub(crate) fn narrow_range<'a>(
+        &'a self,
+        mut code_range: CodeRange<'a>,
+        address: u64,
+        bias: u64,
+        sources: Sources,
+    ) -> Option<CodeRange<'a>> {
+        let (table, range) = self.tables(sources).find(address, bias)?;
+        code_range.narrow(range);
+        code_range.table = table.map(|table| (table, bias));
         Some(code_range)
+    }
+
+    /// Tells whether this task's walk may use it for the file that has `key` now, and notes that use.
+    ///
+    /// Context: any.
+    #[inline]
+    pub(crate) fn serves(&self, key: &FileKey) -> bool {
+        let serves = self.matches(key) && self.is_verified();
+        if serves {
+            self.mark_used();
+        }
+        serves
     }
 
     /// Builds a piece for `sources`, or with `None` the whole table, unless that exists. The caller
@@ -427,7 +449,7 @@ impl CachedFile {
 
     /// Context: any.
     #[inline]
-    pub(super) fn mark_used(&self) {
+    fn mark_used(&self) {
         // Look first, so that the CPUs can go on sharing the cache line.
         if self.used.load(Relaxed) == 0 {
             self.used.store(1, Relaxed);

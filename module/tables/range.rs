@@ -5,9 +5,8 @@
 use crate::{
     kvmalloc::Kvmalloc,
     sframe::{
-        stack::Sources,
         table::{Table, View},
-        walk::{Code, Reach, Text},
+        walk::{Code, Text},
     },
     sys::mm::{Kind, Mapping},
 };
@@ -31,7 +30,15 @@ pub(crate) struct CodeRange<'a> {
 impl<'a> CodeRange<'a> {
     /// Returns all of a mapping, without a table.
     pub(crate) fn bare(mapping: &Mapping) -> Self {
-        let core::ops::Range { start, end } = mapping.range();
+        Self {
+            vdso: mapping.kind() == Kind::Vdso,
+            ..Self::of_file(mapping.range())
+        }
+    }
+
+    /// The same for a mapping of a file.
+    #[inline]
+    pub(crate) fn of_file(core::ops::Range { start, end }: core::ops::Range<u64>) -> Self {
         let blocks = end.saturating_sub(start) >> BLOCK_BITS;
         Self {
             start,
@@ -39,7 +46,7 @@ impl<'a> CodeRange<'a> {
             mapping_start: start,
             mapping_blocks: blocks.try_into().unwrap_or(u32::MAX),
             table: None,
-            vdso: mapping.kind() == Kind::Vdso,
+            vdso: false,
         }
     }
 
@@ -47,14 +54,6 @@ impl<'a> CodeRange<'a> {
     #[inline]
     pub(crate) fn narrow(&mut self, range: core::ops::Range<u64>) {
         (self.start, self.end) = (self.start.max(range.start), self.end.min(range.end));
-    }
-
-    #[inline]
-    pub(crate) fn reach(self, sources: Sources) -> Option<Reach> {
-        match self.code() {
-            Code::Text(text) => Some(Reach::of(&text, sources)),
-            _ => None,
-        }
     }
 
     #[inline(always)]

@@ -11,9 +11,9 @@
 use super::{
     classify::{classify, is_code},
     frames::{Frames, Walked},
-    reaches::Window,
     recipes::Scripts,
     script::{self, Files},
+    shortcuts::Window,
     trace::run,
     unwinder::{PerCpuCache, Unwinder},
 };
@@ -103,7 +103,7 @@ struct Map<'a> {
     recent: &'a mut Recent,
     /// A process with registered code has none, since that code comes and goes with no change of the map.
     window: Option<Window<'a>>,
-    /// The last ranges that this walk has found. Stacks go back and forth between a few files.
+    /// The last ranges that this walk had to search for. Stacks go back and forth between a few files.
     seen: [Option<CodeRange<'a>>; SEEN],
     next: usize,
     missed: Option<u64>,
@@ -113,10 +113,7 @@ impl Map<'_> {
     #[inline(never)]
     fn find_reach(&mut self, address: u64) -> Option<Reach> {
         let sources = self.sources;
-        match self.find(address) {
-            Ok(Code::Text(text)) => Some(Reach::of(&text, sources)),
-            _ => None,
-        }
+        self.find(address).ok()?.reach(sources)
     }
 }
 
@@ -127,15 +124,18 @@ impl CodeMap for Map<'_> {
         if let Some(text) = seen.find(|text| (text.start..text.end).contains(&address)) {
             return Ok(text.code());
         }
+        if let Some(text) = (self.window.as_mut()).and_then(|it| it.find(address, self.sources)) {
+            return Ok(text.code());
+        }
         let mapping = self.mapping(address);
         let of_file = || {
             let entry = self.unwinder.cache.peek_mapped(&mapping, self.rcu);
             let entry = entry.filter(|entry| entry.is_verified());
             let code_range =
                 entry.and_then(|entry| entry.code_range(&mapping, address, self.sources));
-            if let Some((found, window)) = entry.zip(code_range).zip(self.window.as_mut()) {
-                let from = (&*self.unwinder.cache, self.sources);
-                window.keep(address, found, from);
+            let table = code_range.and_then(|code_range| code_range.table);
+            if let (Some(entry), Some((_, bias)), Some(window)) = (entry, table, &mut self.window) {
+                window.keep(&mapping, entry, bias);
             }
             code_range.or_else(|| {
                 self.missed.get_or_insert(address);
@@ -157,9 +157,10 @@ impl CodeMap for Map<'_> {
 
     #[inline]
     fn reach(&mut self, address: u64, sources: Sources) -> Option<Reach> {
-        let known =
-            (self.window.as_mut()).and_then(|it| it.find(address, sources, &self.unwinder.cache));
-        known.or_else(|| self.find_reach(address))
+        match (self.window.as_mut()).and_then(|window| window.find(address, sources)) {
+            Some(text) => text.code().reach(sources),
+            None => self.find_reach(address),
+        }
     }
 
     /// While the version stays the same, the library may reuse the frames of the last stack.
@@ -243,7 +244,8 @@ pub(crate) fn walk(
             on_miss,
             rcu: &rcu,
             recent: &mut per_cpu.mappings,
-            window: (per_cpu.reaches.window(&rcu)).filter(|_| registered.is_none()),
+            window: (per_cpu.shortcuts.window(&unwinder.cache, &rcu))
+                .filter(|_| registered.is_none()),
             seen: [None; SEEN],
             next: 0,
             missed: None,

@@ -2,7 +2,7 @@
 
 //! The state that all walks share.
 
-use super::reaches::Reaches;
+use super::shortcuts::Shortcuts;
 use crate::{
     demand::Demand,
     sframe::{stack::Sources, walk::WalkCache},
@@ -24,7 +24,7 @@ use kernel::{prelude::*, sync::Arc};
 #[derive(zerocopy_derive::FromZeros)]
 pub(crate) struct PerCpuCache {
     pub(super) mappings: Recent,
-    pub(super) reaches: Reaches,
+    pub(super) shortcuts: Shortcuts,
     pub(super) cache: WalkCache,
 }
 

@@ -142,6 +142,17 @@ pub enum Code<'a> {
     ProbeArea,
 }
 
+impl Code<'_> {
+    /// Returns the answer of [`CodeMap::reach`] for it.
+    #[inline(always)]
+    pub fn reach(&self, sources: Sources) -> Option<Reach> {
+        match self {
+            Self::Text(text) => Some(Reach::of(text, sources)),
+            _ => None,
+        }
+    }
+}
+
 /// Tells apart processes, and the states of one process's mappings and tables.
 pub type Version = [u64; 2];
 
@@ -152,13 +163,10 @@ pub trait CodeMap {
 
     /// Tells as much of the code at `address` as a [`WalkCache`] needs for the rules that it has.
     ///
-    /// A map may keep the answer for as long as [`CodeMap::find`] would give the same text. `None` only costs time.
+    /// A map may have a quicker way to this than to all of a [`Text`]. `None` only costs time.
     #[inline]
     fn reach(&mut self, address: u64, sources: Sources) -> Option<Reach> {
-        match self.find(address) {
-            Ok(Code::Text(text)) => Some(Reach::of(&text, sources)),
-            _ => None,
-        }
+        self.find(address).ok()?.reach(sources)
     }
 
     /// A value that no other process has, and that changes if [`CodeMap::find`] comes to give

@@ -14,7 +14,6 @@ use super::cache::{Line, Lookup};
 use super::frame::{offset, Position, Slot, Walker};
 use super::last_stack::{Recall, Step};
 use super::{CodeMap, Memory, Text, Trace};
-use zerocopy_derive::FromZeros;
 
 const FROM_SP: u8 = Kind::FromSp as u8;
 const FROM_FP: u8 = Kind::FromFp as u8;
@@ -25,8 +24,8 @@ const OUTERMOST: u8 = Kind::Outermost as u8;
 const HIGHEST_SP: u64 = u64::MAX / 2;
 
 /// The addresses that one table has the rules for in one mapping, and where a
-/// [`WalkCache`](super::WalkCache) keeps those rules. It borrows nothing. All zeros is an empty one.
-#[derive(Clone, Copy, Debug, FromZeros)]
+/// [`WalkCache`](super::WalkCache) keeps those rules.
+#[derive(Clone, Copy, Debug)]
 pub struct Reach {
     /// They count as return addresses, which are one more than the address whose rule applies.
     lowest: u64,
@@ -37,8 +36,8 @@ pub struct Reach {
 
 impl Reach {
     /// Returns that of `text` for a walk with these sources.
-    #[inline]
-    pub fn of(text: &Text<'_>, sources: Sources) -> Self {
+    #[inline(always)]
+    pub(super) fn of(text: &Text<'_>, sources: Sources) -> Self {
         let table = &text.table;
         let origin = text.bias.wrapping_add(table.origin());
         // A return address at the very end of the mapping may be the uretprobe trampoline.
@@ -56,7 +55,7 @@ impl Reach {
 
     /// Tells whether it has the rule for the instruction at `address`.
     #[inline(always)]
-    pub fn contains(&self, address: u64) -> bool {
+    fn contains(&self, address: u64) -> bool {
         self.has(address.wrapping_add(1))
     }
 

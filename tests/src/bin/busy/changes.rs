@@ -41,7 +41,8 @@ fn plugin_is_rewritten(how: &str, times: usize) -> Result<()> {
     run(&["umount", "tmpfs"])?;
     let in_plugin = profile?.select("in the plugin", times * 20, |sample| {
         let file = sample.user.first().and_then(|frame| frame.file.as_ref());
-        file.is_some_and(|file| file.ends_with("plugin.so")) && !sample.has("dlclose")
+        let is_ending = sample.has("dlclose") || sample.has("exit");
+        file.is_some_and(|file| file.ends_with("plugin.so")) && !is_ending
     })?;
     let caller = if how == "protect" {
         "call_by_hand"
