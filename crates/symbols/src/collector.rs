@@ -190,15 +190,15 @@ impl Collector {
         let mut items = elf.map_or_else(Vec::new, |elf| {
             follow_calls(&elf, names, origin, &search, &mut offsets)
         });
-        for offset in offsets.names {
-            if !found.hits.insert(offset) {
-                continue;
-            } else if let Some((code, name)) = names.symbol(origin, &search, offset) {
+        let new: BTreeSet<u64> = offsets.names.difference(&found.hits).copied().collect();
+        for &offset in &new {
+            if let Some((code, name)) = names.symbol(origin, &search, offset) {
                 items.push(Item::Symbol(code.start, code.end - code.start, name));
             } else if let Some(code) = names.bounds(origin, &search, offset) {
                 items.push(Item::Nameless(code.start, code.end - code.start));
             }
         }
+        merge(&mut found.hits, new);
         for offset in offsets.kinds {
             let (_, name) = names.symbol(origin, &search, offset).unwrap_or_default();
             let code = Code::of(origin, &names.facts, file_kind, &name);
@@ -317,11 +317,27 @@ impl Found {
     }
 }
 
+/// Takes no longer than inserting the smaller set into the larger one.
+fn merge(set: &mut BTreeSet<u64>, mut more: BTreeSet<u64>) {
+    if set.len() < more.len() {
+        std::mem::swap(set, &mut more);
+    }
+    set.extend(more);
+}
+
 fn by_object(wanted: Wanted, objects: &Objects) -> BTreeMap<ObjectId, Offsets> {
     let mut all = BTreeMap::<_, Offsets>::new();
-    for Place { object, offset } in wanted.names {
-        for object in lineage(objects, object) {
-            all.entry(object).or_default().names.insert(offset);
+    // Sets are far quicker to make from offsets that are in order.
+    let mut names: Vec<_> = wanted
+        .names
+        .iter()
+        .map(|it| (it.object, it.offset))
+        .collect();
+    names.sort_unstable();
+    for places in names.chunk_by(|a, b| a.0 == b.0) {
+        for object in lineage(objects, places[0].0) {
+            let offsets = places.iter().map(|it| it.1).collect();
+            merge(&mut all.entry(object).or_default().names, offsets);
         }
     }
     for Place { object, offset } in wanted.calls {
