@@ -5,6 +5,7 @@ pub mod demo;
 pub mod dist;
 pub mod exec;
 pub mod fuzz;
+mod groups;
 pub mod qemu_test;
 pub mod run;
 pub mod test;

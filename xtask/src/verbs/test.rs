@@ -3,6 +3,7 @@
 use anyhow::Result;
 use clap::ValueEnum;
 
+use super::groups::{Group, ON_OLDEST, USUAL};
 use super::qemu_test::QemuTest;
 use super::{Choice, Target};
 use crate::arch::Arch;
@@ -25,123 +26,6 @@ pub struct Test {
     /// Run only these groups of checks
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     only: Vec<Group>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Group {
-    /// rustfmt, clippy, rustdoc, shellcheck, mypy, licences, and the order of the module's imports
-    Lints,
-    /// cargo test
-    Native,
-    /// clippy on the module, its imports, hardening, panics and use of the stack, and make's errors
-    Module,
-    /// The guest tests, on both architectures, and a few of them on Linux 6.12
-    Guest,
-    /// That each verdict occurs in a real guest
-    Workbench,
-    /// The guest tests, in their short form, on Linux 6.12
-    #[value(name = "6.12")]
-    Linux6_12,
-    /// The same on Linux 7.2
-    #[value(name = "7.2")]
-    Linux7_2,
-    /// Both of those
-    Series,
-    /// The guest tests, in their short form, with the module built on the stand-in
-    StandIn,
-    /// The guest tests, in their short form, on the aarch64 kernel with pages of 16 KiB
-    #[value(name = "16k")]
-    Pages16k,
-    /// The tests of script frames, on other versions of Python and PHP; they need micromamba
-    Interpreters,
-    /// That the packages are clean, and install, work and go again in a fresh Debian system
-    Packages,
-    /// The guest tests, in their short form, on the x86-64 debug kernel
-    #[value(name = "debug-x86_64")]
-    DebugX86_64,
-    /// The same on the aarch64 debug kernel
-    DebugAarch64,
-    /// Both of those
-    Debug,
-    /// The tests of stress on an x86-64 debug kernel of Linux 6.12
-    #[value(name = "debug-6.12")]
-    Debug6_12,
-    /// cargo test, in its long form
-    LongNative,
-    /// The guest tests but those of stress, in their long form
-    LongGuest,
-    /// The tests of stress but the soak, in their long form
-    LongStress,
-    /// Half an hour of storms in one recording, on x86-64
-    #[value(name = "soak-x86_64")]
-    SoakX86_64,
-    /// The same on aarch64
-    SoakAarch64,
-}
-
-/// The groups that run unless others are named.
-const USUAL: [Group; 5] = [
-    Group::Lints,
-    Group::Native,
-    Group::Module,
-    Group::Guest,
-    Group::Workbench,
-];
-
-/// The guest tests that `guest` also runs on Linux 6.12: those of what differs there.
-const ON_OLDEST: &str = "kernel.,sampling.exec_and_exit,busy.other_threads,same_size_and_mtime,\
-                         jit.inherited,probe.func_1,drop_in.warms";
-
-impl Group {
-    /// Returns the runs of guest tests that a group beyond the usual ones consists of.
-    fn guest_runs(self) -> Vec<QemuTest> {
-        const SOAK: Option<&str> = Some("stress.soak");
-        const STRESS: Option<&str> = Some("stress.");
-        let short = |kernel, arch| {
-            QemuTest::of(
-                Target {
-                    arch,
-                    ..Target::of(kernel)
-                },
-                false,
-            )
-        };
-        let long = |arch| {
-            QemuTest::of(
-                Target {
-                    arch,
-                    ..Target::default()
-                },
-                true,
-            )
-        };
-        let debug = Choice::Debug(Series::newest());
-        match self {
-            Group::Linux6_12 => vec![short(Choice::Stock(Series::OF_SUITE), None)],
-            Group::Linux7_2 => (Series::all().filter(|it| it.name() == "7.2"))
-                .map(|series| short(Choice::Stock(series), None))
-                .collect(),
-            Group::StandIn => {
-                let stand_in = Target {
-                    stand_in: true,
-                    ..Target::default()
-                };
-                vec![QemuTest::of(stand_in, false)]
-            }
-            Group::Debug6_12 => {
-                let debug = short(Choice::Debug(Series::OF_SUITE), Some(Arch::X86_64));
-                vec![debug.only(STRESS, None)]
-            }
-            Group::Pages16k => vec![short(Choice::Stock16k, None)],
-            Group::DebugX86_64 => vec![short(debug.clone(), Some(Arch::X86_64))],
-            Group::DebugAarch64 => vec![short(debug.clone(), Some(Arch::Aarch64))],
-            Group::LongGuest => vec![long(None).only(None, STRESS)],
-            Group::LongStress => vec![long(None).only(STRESS, SOAK)],
-            Group::SoakX86_64 => vec![long(Some(Arch::X86_64)).only(SOAK, None)],
-            Group::SoakAarch64 => vec![long(Some(Arch::Aarch64)).only(SOAK, None)],
-            _ => Vec::new(),
-        }
-    }
 }
 
 impl Test {
@@ -186,7 +70,7 @@ impl Test {
             );
             results.check("the packages install, work and go", install::packages(root));
         }
-        if self.has(Group::DebugX86_64) {
+        if self.has(Group::DebugX86_64Stress) {
             verdicts::check_debug(root, &results);
         }
         let chosen = Group::value_variants().iter().filter(|&&it| self.has(it));
@@ -197,16 +81,12 @@ impl Test {
     }
 
     fn has(&self, group: Group) -> bool {
-        let family = match group {
-            Group::DebugX86_64 | Group::DebugAarch64 => Group::Debug,
-            Group::Linux6_12 | Group::Linux7_2 => Group::Series,
-            _ => group,
-        };
+        let mut names = std::iter::successors(Some(group), |it| it.family());
         match &self.only[..] {
             // The long groups stand in for these two.
             [] if self.full => !matches!(group, Group::Native | Group::Guest),
             [] => USUAL.contains(&group),
-            only => only.contains(&group) || only.contains(&family),
+            only => names.any(|name| only.contains(&name)),
         }
     }
 
