@@ -3,12 +3,16 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
+use std::time::Duration;
 
 use sframe_unwind_common::decode;
 use sframe_unwind_symbols::{is_jitdump, may_be_generated, Capture, Mapping, SharedCapture};
 
 use crate::records::{self, Record};
 use crate::{Event, Gap, Summary};
+
+/// The longest that a record usually waits for its sink, and so the most of a file that SIGKILL loses.
+pub(super) const ROUND: Duration = Duration::from_millis(250);
 
 /// Where the records of a recording go.
 pub trait Sink {
@@ -29,6 +33,11 @@ pub trait Sink {
 
     /// Is told that it has had all records of tasks and mappings from before `time`.
     fn heard(&mut self, _time: u64) {}
+
+    /// Returns how long it can wait for the next round.
+    fn patience(&self) -> Duration {
+        ROUND
+    }
 
     /// Tells whether the recording is to end.
     fn has_enough(&self) -> bool {

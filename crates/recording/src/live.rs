@@ -17,6 +17,7 @@ use sframe_unwind_common::clock;
 use sframe_unwind_symbols::{Collector, Saved, SharedCapture, Site, Wanted};
 use zerocopy::IntoBytes;
 
+use crate::intake::ROUND;
 use crate::{
     records, Description, Ending, Event, Losses, Order, Replay, Sample, Sink, Summary, Timed,
     Visitor,
@@ -24,6 +25,10 @@ use crate::{
 
 /// A batch is passed on with the round in which it reaches so many bytes.
 const BATCH_SIZE: usize = 1 << 20;
+
+/// Empty rounds are a good part of what a long interval costs, so it has fewer.
+const ROUNDS: u64 = 10;
+const LONGEST_ROUND: Duration = Duration::from_secs(1);
 
 /// Receives the samples of a recording that goes on.
 pub trait Watcher: Visitor {
@@ -156,6 +161,14 @@ impl Sink for LiveSink {
 
     fn started(&mut self) {
         self.began = Some(clock::now());
+    }
+
+    fn patience(&self) -> Duration {
+        let end = self.began.filter(|_| self.ended.is_none());
+        let left = end.map_or(0, |began| {
+            (began + self.interval).saturating_sub(clock::now())
+        });
+        Duration::from_nanos(left.min(self.interval / ROUNDS)).clamp(ROUND, LONGEST_ROUND)
     }
 
     fn has_enough(&self) -> bool {

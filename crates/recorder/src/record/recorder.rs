@@ -31,8 +31,6 @@ use crate::device::Device;
 use crate::probe::allocator::Allocators;
 use crate::proc;
 
-/// The longest that a record waits to be written, and so the most that SIGKILL loses.
-const FLUSH_INTERVAL: Duration = Duration::from_millis(250);
 /// Large enough to make system calls rare, and small enough to stay in the CPU's cache.
 const READ_SIZE: usize = 4 * abi::MAX_RECORD;
 /// So many blocked threads' samples fit into the least buffer, at an ordinary depth.
@@ -378,7 +376,7 @@ impl<'a, S: Sink> Recorder<'a, S> {
 
     /// Returns how long to wait for those.
     fn patience(&self) -> Duration {
-        Duration::from_nanos(self.maps_due.saturating_sub(now())).min(FLUSH_INTERVAL)
+        Duration::from_nanos(self.maps_due.saturating_sub(now())).min(self.intake.sink().patience())
     }
 
     /// Empties every buffer once.

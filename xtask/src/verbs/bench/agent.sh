@@ -72,7 +72,11 @@ with_many_processes() {
 	echo "agent's start and first interval: $(($(spent $agent) / 1000000)) million instructions"
 	sleep 120
 	share "agent and module, while they meet the program" "$(work)"
-	share "agent and module" "$(work)"
+	start=$(spent $agent)
+	time=$(work)
+	own=$(($(spent $agent) - start))
+	share "agent and module" "$time"
+	share "the agent's threads in that, by the scheduler's count" $((bare + own))
 	sleep 300
 	echo "agent's peak, with $(pgrep . | wc -l) processes: $(($(field $agent VmHWM) * 1024 / 1000000)) MB"
 	echo "module's share: $((($(kernel_memory) - before) * 1024 / 1000000)) MB"

@@ -268,6 +268,10 @@ impl<S: Sink> Sink for Watched<'_, S> {
         self.sink.heard(time);
     }
 
+    fn patience(&self) -> std::time::Duration {
+        self.sink.patience()
+    }
+
     fn has_enough(&self) -> bool {
         self.sink.has_enough()
     }
