@@ -10,6 +10,12 @@ use zerocopy_derive::FromZeros;
 
 const INDEX_BITS: u32 = 12;
 
+// The kinds of a `Line` that the loops tell apart.
+pub(super) const FROM_SP: u8 = Kind::FromSp as u8;
+pub(super) const FROM_FP: u8 = Kind::FromFp as u8;
+pub(super) const LEAF: u8 = Kind::Leaf as u8;
+pub(super) const OUTERMOST: u8 = Kind::Outermost as u8;
+
 /// A rule of the kinds that the walk's inner loop handles.
 #[derive(Clone, Copy, Default, FromZeros)]
 #[repr(C, align(16))]

@@ -4,15 +4,9 @@
 
 use super::super::arch::Arch;
 use super::super::stack::End;
-use super::super::table::Kind;
-use super::cache::{Line, Lookup};
+use super::cache::{Line, Lookup, FROM_FP, FROM_SP, LEAF, OUTERMOST};
 use super::frame::{offset, Position, Slot, Stop, Walker};
 use super::{Memory, Reach, Text, Trace};
-
-const FROM_SP: u8 = Kind::FromSp as u8;
-const FROM_FP: u8 = Kind::FromFp as u8;
-const LEAF: u8 = Kind::Leaf as u8;
-const OUTERMOST: u8 = Kind::Outermost as u8;
 
 impl<M: Memory> Walker<'_, M> {
     /// Steps through the frames in `text` whose CFA is SP or FP plus a constant and whose return

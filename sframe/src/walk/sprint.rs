@@ -9,16 +9,10 @@ use super::super::arch::Arch;
 use super::super::code::aarch64::{moves_sp, pops_record};
 use super::super::code::Instructions;
 use super::super::stack::Sources;
-use super::super::table::Kind;
-use super::cache::{Line, Lookup};
+use super::cache::{Line, Lookup, FROM_FP, FROM_SP, LEAF, OUTERMOST};
 use super::frame::{offset, Position, Slot, Walker};
 use super::last_stack::{Recall, Step};
 use super::{CodeMap, Memory, Text, Trace};
-
-const FROM_SP: u8 = Kind::FromSp as u8;
-const FROM_FP: u8 = Kind::FromFp as u8;
-const LEAF: u8 = Kind::Leaf as u8;
-const OUTERMOST: u8 = Kind::Outermost as u8;
 
 /// From below this, no number of frames leads round the end of the addresses.
 const HIGHEST_SP: u64 = u64::MAX / 2;
