@@ -41,7 +41,7 @@ fn plugin_is_rewritten(how: &str, times: usize) -> Result<()> {
     run(&["umount", "tmpfs"])?;
     let in_plugin = profile?.select("in the plugin", times * 20, |sample| {
         let file = sample.user.first().and_then(|frame| frame.file.as_ref());
-        let is_ending = sample.has("dlclose") || sample.has("exit");
+        let is_ending = sample.has(if how == "stay" { "exit" } else { "dlclose" });
         file.is_some_and(|file| file.ends_with("plugin.so")) && !is_ending
     })?;
     let caller = if how == "protect" {
