@@ -2,6 +2,7 @@
 
 //! Recording a command, and the samples that `sframe report --format json` finds.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -171,11 +172,25 @@ impl Profile {
         let samples: Vec<_> = self.samples.iter().filter(|s| keep(s)).cloned().collect();
         ensure!(
             samples.len() >= minimum,
-            "{} of {} samples are {what}; expected at least {minimum}",
+            "{} of {} samples are {what}; expected at least {minimum}. The commonest places are {:?}",
             samples.len(),
-            self.samples.len()
+            self.samples.len(),
+            self.commonest_places()
         );
         Ok(Profile { samples })
+    }
+
+    /// Tells a lack of samples from a lack of names.
+    fn commonest_places(&self) -> Vec<((&str, &str), usize)> {
+        let mut counts = BTreeMap::new();
+        for sample in &self.samples {
+            let function = sample.user.first().map_or("no frame", Frame::name);
+            *counts.entry((&*sample.comm, function)).or_default() += 1;
+        }
+        let mut places = Vec::from_iter(counts);
+        places.sort_by_key(|&(_, count)| Reverse(count));
+        places.truncate(5);
+        places
     }
 
     /// Returns the samples whose innermost user frame is in `function`: at least `minimum`.

@@ -166,7 +166,12 @@ impl<S: Sink> Intake<S> {
         (capture.writes.as_mut()).map_or_else(Vec::new, |writes| writes.take())
     }
 
-    /// Returns a descriptor that is readable when [`Intake::rewritten`] has news.
+    /// Tells whether [`Intake::rewritten`] has news that was heard while a mapping was secured.
+    pub fn has_heard_of_rewrites(&self) -> bool {
+        (self.capture.lock().writes.as_ref()).is_some_and(|writes| writes.has_news())
+    }
+
+    /// Returns a descriptor that is readable when [`Intake::rewritten`] has other news.
     pub fn rewrites(&self) -> Option<BorrowedFd<'_>> {
         self.rewrites.as_ref().map(AsFd::as_fd)
     }

@@ -27,15 +27,20 @@ impl Program {
         Some(Program { tid, path })
     }
 
+    /// Tells whether a mapping is of its file.
+    pub fn has(&self, mapping: &Mapping) -> bool {
+        mapping.path == self.path
+    }
+
     /// Puts its mappings first, as exec does, and adds those that moved text has replaced.
     pub fn restore<'a>(&'a self, mappings: &mut Vec<Mapping<'a>>) {
-        mappings.sort_by_key(|mapping| mapping.path != self.path);
+        mappings.sort_by_key(|mapping| !self.has(mapping));
         let text = self.replaced_text(mappings).unwrap_or_default();
         mappings.splice(..0, text);
     }
 
     fn replaced_text(&self, mappings: &[Mapping]) -> Option<Vec<Mapping<'_>>> {
-        let copies = mappings.iter().filter(|mapping| mapping.path != self.path);
+        let copies = mappings.iter().filter(|mapping| !self.has(mapping));
         let mut copies = copies
             .filter(|mapping| may_be_generated(mapping))
             .peekable();

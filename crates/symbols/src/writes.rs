@@ -180,6 +180,11 @@ impl Writes {
         }
     }
 
+    /// Tells whether [`Writes::take`] has something to return.
+    pub fn has_news(&self) -> bool {
+        !self.written.is_empty()
+    }
+
     /// Returns the numbers of the inodes that were written to, as far as was heard since the last call.
     pub fn take(&mut self) -> Vec<u64> {
         std::mem::take(&mut self.written)

@@ -44,13 +44,17 @@ pub fn mappings(pid: i32, time: u64) -> io::Result<Vec<u8>> {
 
 /// Describes a process's mappings of `inodes`, which were written to some time after the first of `times`.
 ///
-/// From each of those they map no known file, and from now on the new contents.
+/// From each of those they map no known file, and from now on the new contents. The process's own program
+/// is left alone: the kernel lets nobody write to it, so that write came before the exec.
 pub fn rewritten(pid: i32, inodes: &[u64], times: [u64; 2]) -> Vec<u8> {
     let now = super::now();
-    let (_, maps) = proc::maps(pid).unwrap_or_default();
+    let (tid, maps) = proc::maps(pid).unwrap_or_default();
+    let is_program = |it: &Mapping| symbols::Program::of(tid as u32).is_some_and(|own| own.has(it));
     let mut records = Vec::new();
     for mapping in symbols::mappings(pid as u32, &maps) {
-        if matches!(mapping.file, FileId::Inode { inode, .. } if inodes.contains(&inode)) {
+        if matches!(mapping.file, FileId::Inode { inode, .. } if inodes.contains(&inode))
+            && !is_program(&mapping)
+        {
             let unknown = Mapping {
                 file: FileId::NONE,
                 ..mapping.clone()

@@ -358,7 +358,12 @@ impl<'a, S: Sink> Recorder<'a, S> {
         while !self.intake.sink().has_enough() {
             let inputs = self.inputs().chain(self.hotplug.descriptor());
             let inputs = inputs.chain(self.intake.rewrites());
-            if let Some(stop) = control.wait(inputs, self.patience())? {
+            // Until a write is followed up, the samples in its file get no names.
+            let patience = match self.intake.has_heard_of_rewrites() {
+                true => Duration::ZERO,
+                false => self.patience(),
+            };
+            if let Some(stop) = control.wait(inputs, patience)? {
                 return Ok(stop);
             }
             self.follow_cpus(false)?;

@@ -59,6 +59,7 @@ fn main() -> std::process::ExitCode {
         hotplug_visit_that_went_unsampled_is_told_of,
         rewrite_between_two_loads,
         rewrite_by_a_new_file,
+        rewrite_of_a_program_before_its_next_run,
         rewrite_through_a_mapping_that_lasts,
         rewrite_before_the_recorder_has_looked,
         rewrite_or_chown_of_a_library_that_is_new,

@@ -34,15 +34,8 @@ fn check_builds(ids: &[&str], steps: &[&str], expected: &[&str]) -> Result<()> {
         let mut is_stopped = false;
         for &step in steps {
             if let Some(signal) = step.strip_prefix("recorder ") {
-                recorder.signal(if signal == "stops" {
-                    Signal::SIGSTOP
-                } else {
-                    Signal::SIGCONT
-                })?;
                 is_stopped = signal == "stops";
-                wait_until("the recorder has done so", || {
-                    Ok(task_status(recorder.pid(), "State")?.starts_with('T') == is_stopped)
-                })?;
+                set_stopped(&recorder, is_stopped)?;
                 continue;
             }
             let before = mappings()?;
@@ -62,6 +55,41 @@ fn check_builds(ids: &[&str], steps: &[&str], expected: &[&str]) -> Result<()> {
         ensure!(names == expected, "with build ID {id}, found {names:?}");
     }
     Ok(())
+}
+
+fn set_stopped(recorder: &Recorder, is_stopped: bool) -> Result<()> {
+    recorder.signal(match is_stopped {
+        true => Signal::SIGSTOP,
+        false => Signal::SIGCONT,
+    })?;
+    wait_until("the recorder has done so", || {
+        Ok(task_status(recorder.pid(), "State")?.starts_with('T') == is_stopped)
+    })
+}
+
+/// The recorder hears of the write only when the program runs again.
+pub fn rewrite_of_a_program_before_its_next_run() -> Result<()> {
+    let library = workload("record-older-sha1.so");
+    let install_and_call = || {
+        fs::copy(workload("record-rewriter"), "program")?;
+        let mut program = Background::spawn(&["./program", &library, &library])?;
+        for step in ["load", "call"] {
+            program.write_line(step)?;
+            program.read_line()?;
+        }
+        anyhow::Ok(program)
+    };
+    let recorder = Recorder::start("perf.data", "-a -e syscalls:sys_enter_getppid")?;
+    let first = install_and_call()?;
+    wait_until("the program is recorded", || {
+        Ok(String::from_utf8_lossy(&fs::read("perf.data")?).contains("/program"))
+    })?;
+    drop(first);
+    set_stopped(&recorder, true)?;
+    let _second = install_and_call()?;
+    set_stopped(&recorder, false)?;
+    let profile = recorder.interrupt()?.profile;
+    (profile.select("calls", 2, |it| it.has("older"))?).all("is under main", |it| it.has("main"))
 }
 
 pub fn rewrite_between_two_loads() -> Result<()> {
