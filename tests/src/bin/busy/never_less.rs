@@ -146,8 +146,9 @@ fn under_return_probes(action: impl FnOnce(&str) -> Result<()>) -> Result<()> {
     result
 }
 
-/// A thread's user stacks, each with its time.
-type Stacks = Vec<(f64, Vec<u64>)>;
+/// A thread's user stacks, each with its time. perf drops a whole chain, with the kernel's frames, if
+/// an address in it is a small negative number that is no marker of a context.
+type Stacks = Vec<(f64, Option<Vec<u64>>)>;
 
 /// Reads the stacks as perf reports them, with the guesses that it adds on aarch64.
 fn recorded_stacks() -> Result<HashMap<Pid, Stacks>> {
@@ -163,7 +164,9 @@ fn recorded_stacks() -> Result<HashMap<Pid, Stacks>> {
         let mut addresses = addresses
             .collect::<Result<Vec<_>, _>>()
             .with_context(|| sample.to_owned())?;
+        let is_kept = !addresses.is_empty();
         addresses.retain(|address| address >> 56 != 0xff);
+        let addresses = is_kept.then_some(addresses);
         let stack = (time.trim_end_matches(':').parse()?, addresses);
         stacks
             .entry(Pid::from_raw(tid.parse()?))
@@ -228,11 +231,19 @@ fn compare() -> Result<()> {
         let Some([(_, ours), (_, theirs)]) = stacks.get(second.wrapping_sub(1)..=second) else {
             bail!("a stop of {} has no stack", stop.name);
         };
+        let dropped = || format!("perf has dropped our stack of {}", stop.name);
+        let ours = ours.as_ref().with_context(dropped)?;
         // Before its exec is done, a program has no user stack.
         if ours.is_empty() {
             continue;
         }
-        ensure!(ours.first() == theirs.first(), "{} has moved", stop.name);
+        // Where the frame pointer is an ordinary register, the kernel's walk may find any number.
+        let theirs = theirs.as_deref().unwrap_or(&ours[..1]);
+        ensure!(
+            ours.first() == theirs.first(),
+            "{} has moved from {ours:x?} to {theirs:x?}",
+            stop.name
+        );
         let is_code = |address: &u64| stop.code.iter().any(|range| range.contains(address));
         ensure!(
             ours[1..].iter().all(is_code),
