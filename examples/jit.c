@@ -12,7 +12,6 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
-#include <time.h>
 #include <unistd.h>
 
 #include <sframe_unwind.h>
@@ -102,9 +101,8 @@ static int tell_module(unsigned long request, void *text, const struct section *
 
 static void work(void)
 {
-	for (clock_t start = clock(); clock() - start < CLOCKS_PER_SEC / 2;)
-		for (int i = 0; i < 100000; i++)
-			__asm__ volatile("");
+	for (int i = 0; i < 500000000; i++)
+		__asm__ volatile("");
 }
 
 int main(void)
