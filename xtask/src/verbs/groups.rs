@@ -65,9 +65,13 @@ pub enum Group {
     LongNative,
     /// The guest tests of the commands, in their long form
     LongCommands,
-    /// All others but those of stress, in their long form
+    /// Those of stock perf and bpftrace
+    LongDropIn,
+    /// Those of the oracle
+    LongOracle,
+    /// All others but those of stress
     LongWalks,
-    /// Both of those
+    /// Those four
     LongGuest,
     /// The tests of stress but the cycles and the soak, in their long form
     LongStress,
@@ -99,6 +103,9 @@ pub const ON_OLDEST: &str =
 
 /// The guest tests that are mostly of the commands. They take about as long as all others.
 const COMMANDS: &str = "agent.,compare.,probe.,questions.,record.,report.,top.";
+/// The guest tests of stock tools, and those that step through programs. Their long forms take longest.
+const DROP_IN: &str = "bpftrace.,busy.,drop_in.";
+const ORACLE: &str = "oracle.";
 
 impl Group {
     /// Returns the name that stands for this group and some others.
@@ -109,7 +116,7 @@ impl Group {
             DebugAarch64Commands | DebugAarch64Stress | DebugAarch64Walks => DebugAarch64,
             DebugX86_64 | DebugAarch64 => Debug,
             Linux6_12 | Linux7_2 => Series,
-            LongCommands | LongWalks => LongGuest,
+            LongCommands | LongDropIn | LongOracle | LongWalks => LongGuest,
             _ => return None,
         })
     }
@@ -163,7 +170,12 @@ impl Group {
             Group::DebugAarch64Stress => vec![debug(Arch::Aarch64).only(STRESS, None)],
             Group::DebugAarch64Walks => vec![walks(debug(Arch::Aarch64))],
             Group::LongCommands => vec![long(None).only(Some(COMMANDS), None)],
-            Group::LongWalks => vec![walks(long(None))],
+            Group::LongDropIn => vec![long(None).only(Some(DROP_IN), None)],
+            Group::LongOracle => vec![long(None).only(Some(ORACLE), None)],
+            Group::LongWalks => {
+                let others = format!("{COMMANDS},{DROP_IN},{ORACLE},stress.");
+                vec![long(None).only(None, Some(&others))]
+            }
             Group::LongStress => vec![long(None).only(STRESS, Some("stress.cycles,stress.soak"))],
             Group::CyclesX86_64 => vec![long(Some(Arch::X86_64)).only(CYCLES, None)],
             Group::CyclesAarch64 => vec![long(Some(Arch::Aarch64)).only(CYCLES, None)],
