@@ -5,6 +5,9 @@
 //! A short program may have ended, and its file be deleted, before the recorder learns of either.
 //! Nothing else would then lead to its symbols.
 //!
+//! A file is offered before perf writes the record of its mapping. A recorder that has read all records
+//! up to some time may therefore let go only of the files whose mappers were done by then.
+//!
 //! The recorder is also told of files that get a shared mapping for writing, of which inotify tells
 //! only when that ends.
 
@@ -18,6 +21,7 @@ use crate::{
         perf,
         rcu::RcuSets,
         task,
+        task_work::{Pool, Request, Work, Worker},
     },
 };
 use kernel::{
@@ -31,10 +35,20 @@ use kernel::{
 const SLOTS: usize = 2048;
 /// There is a place for the holder of each of 64 recordings.
 const SET_BITS: u32 = 3;
+/// A thread has a work only until its system call returns.
+const WORK_BITS: u32 = 10;
 
 /// What the time of a [`Slot`] is while it has no file, and while one task is changing it.
 const FREE: u64 = 0;
 const TAKEN: u64 = u64::MAX;
+
+/// No time has this bit.
+const UNDER_WAY: u64 = 1 << 63;
+
+/// Returns what stands for the current thread in [`Slot::done`]. Context: task.
+fn under_way() -> u64 {
+    UNDER_WAY | u64::from(current!().pid() as u32)
+}
 
 /// Whose mappings count.
 const NOBODY: u32 = 0;
@@ -43,6 +57,8 @@ const EVERYBODY: u32 = 2;
 
 struct Slot {
     time: Atomic<u64>,
+    /// A time by which perf had written its record, and until then the mapper's [`under_way`].
+    done: Atomic<u64>,
     pid: Atomic<u32>,
     address: Atomic<u64>,
     is_private: Atomic<u32>,
@@ -72,6 +88,7 @@ impl FileHolder {
         for _ in 0..SLOTS {
             let slot = Slot {
                 time: Atomic::new(FREE),
+                done: Atomic::new(0),
                 pid: Atomic::new(0),
                 address: Atomic::new(0),
                 is_private: Atomic::new(0),
@@ -105,8 +122,9 @@ impl FileHolder {
         }
     }
 
-    /// Holds a file that this task has mapped, if the task is recorded. Context: task.
-    fn offer(&self, address: u64, file: &MappedFile) {
+    /// Holds a file that this task has mapped, if the task is recorded, and returns the index of its
+    /// slot. Context: task.
+    fn offer(&self, address: u64, file: &MappedFile) -> Option<usize> {
         let is_recorded = match self.scope.load(Acquire) {
             FOLLOWED => perf::follows(
                 current!(),
@@ -115,19 +133,31 @@ impl FileHolder {
             scope => scope == EVERYBODY,
         };
         if !is_recorded || self.count.load(Relaxed) >= SLOTS {
-            return;
+            return None;
         }
-        let pid = task::ids(current!(), &self.namespace).pid;
-        let claim = |slot: &&Slot| {
+        let pid = Some(task::ids(current!(), &self.namespace).pid).filter(|&pid| pid != 0)?;
+        let claim = |(_, slot): &(usize, &Slot)| {
             slot.time.load(Relaxed) == FREE && slot.time.cmpxchg(FREE, TAKEN, Acquire).is_ok()
         };
-        if let Some(slot) = (pid != 0).then(|| self.slots.iter().find(claim)).flatten() {
-            self.count.add(1, Relaxed);
-            slot.pid.store(pid, Relaxed);
-            slot.address.store(address, Relaxed);
-            slot.is_private.store(file.is_private().into(), Relaxed);
-            slot.file.fill(file);
-            slot.time.store(cpu::now().max(1), Release);
+        let (index, slot) = self.slots.iter().enumerate().find(claim)?;
+        self.count.add(1, Relaxed);
+        slot.done.store(under_way(), Relaxed);
+        slot.pid.store(pid, Relaxed);
+        slot.address.store(address, Relaxed);
+        slot.is_private.store(file.is_private().into(), Relaxed);
+        slot.file.fill(file);
+        slot.time.store(cpu::now().max(1), Release);
+        Some(index)
+    }
+
+    /// Notes that this thread is done with its mappings in the slots up to index `last`. Context: task.
+    fn note_done(&self, last: usize) {
+        let mine = under_way();
+        for slot in self.slots.iter().take(last.saturating_add(1)) {
+            if slot.done.load(Relaxed) == mine {
+                // It fails if the slot has just gone to another mapping.
+                let _ = slot.done.cmpxchg(mine, cpu::now(), Relaxed);
+            }
         }
     }
 
@@ -168,11 +198,16 @@ impl FileHolder {
         abi::Shared { inodes }
     }
 
-    /// Lets go of the files that were mapped up to `limit`. Context: task, may sleep.
+    /// Lets go of the files whose mappers were done before `limit`, or with `u64::MAX` of all.
+    ///
+    /// Context: task, may sleep.
     pub(crate) fn release(&self, limit: u64) {
         if self.count.load(Relaxed) != 0 {
             for (slot, time) in self.filled(limit) {
-                drop(self.take(slot, time));
+                let done = slot.done.load(Relaxed);
+                if limit == u64::MAX || done < limit.min(UNDER_WAY) {
+                    drop(self.take(slot, time));
+                }
             }
         }
     }
@@ -199,12 +234,48 @@ impl FileHolders {
         Arc::pin_init(holders, GFP_KERNEL)
     }
 
-    /// Offers each holder a file that this task has mapped. Opening one that is not local might
+    /// Context: task.
+    fn note_done(&self, last: usize) {
+        for holder in self.places.values(&rcu::read_lock()) {
+            holder.note_done(last);
+        }
+    }
+}
+
+impl Worker for Arc<FileHolders> {
+    /// A work's first word is the highest index of its slots.
+    fn run(&self, work: &Work) {
+        let [last, ..] = work.data();
+        self.note_done(last as usize);
+    }
+}
+
+/// The way from the drop-in's hook to the holders.
+pub(crate) struct Offers(Pool<Arc<FileHolders>>);
+
+impl Offers {
+    /// Context: task, may sleep.
+    pub(crate) fn new(holders: Arc<FileHolders>) -> Result<Self> {
+        Pool::new(WORK_BITS, holders).map(Self)
+    }
+
+    /// Offers each holder a file that this task is mapping. Opening one that is not local might
     /// never end. Context: task.
     pub(crate) fn offer(&self, address: u64, file: &MappedFile) {
-        if self.count.load(Relaxed) != 0 && file.storage() == Storage::Local && !file.is_writer() {
-            for holder in self.places.values(&rcu::read_lock()) {
-                holder.offer(address, file);
+        let holders = self.0.worker();
+        if holders.count.load(Relaxed) == 0 || file.storage() != Storage::Local || file.is_writer()
+        {
+            return;
+        }
+        // An earlier mapping of this system call has its record by now.
+        self.0.settle(|work| holders.run(work));
+        let rcu = rcu::read_lock();
+        let slots = (holders.places.values(&rcu)).filter_map(|it| it.offer(address, file));
+        if let Some(last) = slots.max() {
+            let request = self.0.request(Some(|| [last as u64, 0, 0]));
+            if !matches!(request, Request::Pending(_)) {
+                // It is better to let go of a file too soon than never.
+                holders.note_done(last);
             }
         }
     }
@@ -214,7 +285,7 @@ impl FileHolders {
         let is_noted = |place: &Atomic<u64>| {
             (place.cmpxchg(0, file.number, Relaxed)).map_or_else(|it| it == file.number, |_| true)
         };
-        for holder in self.places.values(&rcu::read_lock()) {
+        for holder in self.0.worker().places.values(&rcu::read_lock()) {
             holder.shared.iter().any(is_noted);
         }
     }

@@ -1,16 +1,17 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 
-//! Who may open the files that the module holds for a recording.
+//! For how long the module holds files for a recording, and who may open them.
 
 use std::fs::File;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::{io, process, ptr};
 
-use anyhow::{ensure, Result};
+use anyhow::{bail, ensure, Context, Result};
 use nix::sys::prctl::set_dumpable;
-use sframe_unwind::abi::{self, Mapped};
+use sframe_unwind::abi::{self, Event, Mapped};
 use sframe_unwind_tests::device::Device;
-use sframe_unwind_tests::workload;
+use sframe_unwind_tests::recorder::words;
+use sframe_unwind_tests::{run, workload};
 
 use crate::ioctls::{as_user, event, start};
 
@@ -71,5 +72,51 @@ pub fn private_files_take_the_right_to_trace() -> Result<()> {
         without == [None, Some(libc::EACCES), Some(libc::EACCES)],
         "{without:?}"
     );
+    Ok(())
+}
+
+/// Reads a line of perf's, such as `7 1.000000002: PERF_RECORD_MMAP2 7/7: [0x1000(0x2000) @ ...`.
+fn mapping_in(line: &str) -> Option<Mapped> {
+    let mut words = line.split_whitespace();
+    let pid = words.next()?.parse().ok()?;
+    let time = words.next()?.replace(['.', ':'], "").parse().ok()?;
+    let (address, _) = line.split_once("[0x")?.1.split_once('(')?;
+    Some(Mapped {
+        time,
+        address: u64::from_str_radix(address, 16).ok()?,
+        pid,
+        reserved: 0,
+    })
+}
+
+/// A recorder lets go of files by the time up to which it has read perf's records.
+pub fn mapped_file_is_held_until_perf_has_its_record() -> Result<()> {
+    let device = Device::open()?;
+    start(&device)?;
+    let mut event = Event {
+        flags: Event::INHERIT,
+        ..event(0, 1 << 30, 0)
+    };
+    device.request(abi::ADD_EVENT, &mut event)?;
+    run(&words(
+        "perf record -qBN --no-bpf-event -k mono -e dummy:u -o perf.data -- SUBJECT spin 1",
+    ))?;
+    let records = run(&words(
+        "perf script -i perf.data --show-mmap-events --ns -F pid,time",
+    ))?;
+    let files = records.lines().filter(|line| line.contains(" r-xp /"));
+    let files: Option<Vec<_>> = files.map(mapping_in).collect();
+    let Some([earlier @ .., last]) = files.as_deref().filter(|it| it.len() >= 3) else {
+        bail!("the program, its loader and libc are not in {records}");
+    };
+    for &mapped in earlier {
+        device.request(abi::RELEASE_MAPPED, &mut { mapped.time })?;
+        (device.request(abi::OPEN_MAPPED, &mut { mapped }))
+            .with_context(|| format!("{mapped:x?} went too soon"))?;
+    }
+    device.request(abi::RELEASE_MAPPED, &mut (last.time + 1_000_000_000_000))?;
+    let error = device.request(abi::OPEN_MAPPED, &mut { *last }).err();
+    let error = error.as_ref().and_then(io::Error::raw_os_error);
+    ensure!(error == Some(libc::ENOENT), "it is still held: {error:?}");
     Ok(())
 }

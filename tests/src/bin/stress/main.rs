@@ -38,6 +38,7 @@ fn main() -> ExitCode {
         limit_on_recorders,
         random_ioctls,
         ordinary_user_learns_nothing,
+        mapped_file_is_held_until_perf_has_its_record,
         private_files_take_the_right_to_trace,
         allocation_fails_in_requests,
         allocation_fails_in_task_work,
