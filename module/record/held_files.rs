@@ -57,7 +57,7 @@ const EVERYBODY: u32 = 2;
 
 struct Slot {
     time: Atomic<u64>,
-    /// A time by which perf had written its record, and until then the mapper's [`under_way`].
+    /// A time by which perf had written the mapping's record, and until then the mapper's [`under_way`].
     done: Atomic<u64>,
     pid: Atomic<u32>,
     address: Atomic<u64>,
@@ -150,13 +150,13 @@ impl FileHolder {
         Some(index)
     }
 
-    /// Notes that this thread is done with its mappings in the slots up to index `last`. Context: task.
-    fn note_done(&self, last: usize) {
+    /// Notes when this thread is done with its mappings in the slots up to index `last`. Context: task.
+    fn note_done(&self, last: usize, time: u64) {
         let mine = under_way();
         for slot in self.slots.iter().take(last.saturating_add(1)) {
             if slot.done.load(Relaxed) == mine {
                 // It fails if the slot has just gone to another mapping.
-                let _ = slot.done.cmpxchg(mine, cpu::now(), Relaxed);
+                let _ = slot.done.cmpxchg(mine, time, Relaxed);
             }
         }
     }
@@ -235,18 +235,18 @@ impl FileHolders {
     }
 
     /// Context: task.
-    fn note_done(&self, last: usize) {
+    fn note_done(&self, last: usize, time: u64) {
         for holder in self.places.values(&rcu::read_lock()) {
-            holder.note_done(last);
+            holder.note_done(last, time);
         }
     }
 }
 
 impl Worker for Arc<FileHolders> {
-    /// A work's first word is the highest index of its slots.
+    /// A work's first word is the highest index of its slots. Context: task.
     fn run(&self, work: &Work) {
         let [last, ..] = work.data();
-        self.note_done(last as usize);
+        self.note_done(last as usize, cpu::now());
     }
 }
 
@@ -272,10 +272,12 @@ impl Offers {
         let rcu = rcu::read_lock();
         let slots = (holders.places.values(&rcu)).filter_map(|it| it.offer(address, file));
         if let Some(last) = slots.max() {
-            let request = self.0.request(Some(|| [last as u64, 0, 0]));
-            if !matches!(request, Request::Pending(_)) {
-                // It is better to let go of a file too soon than never.
-                holders.note_done(last);
+            let data = [last as u64, 0, 0];
+            match self.0.request(Some(|| data)) {
+                Request::Pending(queued) if queued == data => {}
+                // The task is dying, and will run none of this code.
+                Request::Refused => holders.note_done(last, cpu::now()),
+                _ => holders.note_done(last, cpu::now().saturating_add(cpu::SECOND)),
             }
         }
     }

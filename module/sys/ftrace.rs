@@ -28,7 +28,9 @@ pub(crate) trait Replacement: Send + Sync {
     fn callchain(&self, regs: &UserRegs, frames: &mut [u64]) -> usize;
     /// Is `unwind_user`, where there is one. Context: task, may sleep.
     fn deferred(&self, frames: &mut [u64]) -> usize;
-    /// The task has mapped a file as executable. Context: task, with the mmap lock held.
+    /// The task has mapped a file as executable, and perf is about to write its record of that.
+    ///
+    /// Context: task, with the mmap lock held.
     fn mapped(&self, mapping: &Mapping, file: &MappedFile);
     /// The task has mapped a file that it or another can change through a shared mapping.
     ///

@@ -79,7 +79,8 @@ pub const GET_RUNTIME: u32 = request::<Runtime>(IN | OUT, 13);
 /// that was opened with other rights than the caller's, and for one whose mapper was not dumpable.
 pub const OPEN_MAPPED: u32 = request::<Mapped>(IN, 14);
 /// Lets go of the files that were mapped up to a time, which is a `u64`. A mapping counts from when its
-/// thread is done with it, and so not before perf's record of it can be read. `u64::MAX` means all.
+/// thread is done with it, by when perf's record of it can be read; if the thread is being killed, at once.
+/// `u64::MAX` means all, which is the time to give after [`STOP`].
 pub const RELEASE_MAPPED: u32 = request::<u64>(IN, 15);
 /// Adds a [`Recipe`] for this open device's recording, and for its [`GET_SCRIPT_STACK`]. It replaces an
 /// earlier one for that file. `EACCES`: the caller lacks `CAP_SYS_PTRACE`. `EEXIST`: the file has

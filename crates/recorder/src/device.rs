@@ -176,7 +176,7 @@ impl Device {
         sys::request_file(&self.0, &mapped)
     }
 
-    /// Has the module let go of the files that were mapped up to `time`.
+    /// Has the module let go of the files whose mappers were done before `time`.
     pub fn release_mapped(&self, time: u64) -> io::Result<()> {
         self.ask(abi::RELEASE_MAPPED, time).map(drop)
     }
