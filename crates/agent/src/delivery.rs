@@ -65,8 +65,10 @@ impl Delivery {
         })
     }
 
-    pub fn announce(&mut self) {
-        self.first_words.drain(..).for_each(say);
+    /// Returns what says the first words.
+    pub fn announcer(&mut self) -> impl FnOnce() + 'static {
+        let words = std::mem::take(&mut self.first_words);
+        || words.into_iter().for_each(say)
     }
 
     fn deliver(&mut self, profile: &Profile, measure: Measure) {

@@ -46,8 +46,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
 /// Delivers the recording that `record` makes. Its first event is a clock, and any second has looks at waits.
 pub fn serve<T>(args: &Args, record: impl FnOnce(Open) -> Result<T>) -> Result<T> {
     let mut delivery = Delivery::new(args)?;
+    let announce = delivery.announcer();
+    let record = |open: Open| {
+        record(Box::new(|events, capture| {
+            Ok(open(events, capture)?.on_start(announce))
+        }))
+    };
     let recorded = live::run(args.interval, &Stopper::default(), record, |live| {
-        delivery.announce();
         sframe_unwind_report::digest(live, &mut delivery)
     });
     delivery.finish();

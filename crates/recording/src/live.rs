@@ -83,6 +83,7 @@ pub struct LiveSink {
     began: Option<u64>,
     /// One that ended with the last round. Its records are in order after the next.
     ended: Option<Range<u64>>,
+    on_start: Option<Box<dyn FnOnce()>>,
 }
 
 pub struct Live {
@@ -132,6 +133,7 @@ fn channel(
         interval: interval.as_nanos() as u64,
         began: None,
         ended: None,
+        on_start: None,
     };
     let live = Live {
         description: Description::new(events),
@@ -143,6 +145,12 @@ fn channel(
 }
 
 impl LiveSink {
+    /// Has it call `action` once sampling has begun.
+    pub fn on_start(mut self, action: impl FnOnce() + 'static) -> LiveSink {
+        self.on_start = Some(Box::new(action));
+        self
+    }
+
     fn send(&mut self, ends: Option<Range<u64>>, stopped: Option<u64>) {
         // A replay that has gone has stopped the recording, and tells why itself.
         let _ = self.batches.send(Batch {
@@ -161,6 +169,9 @@ impl Sink for LiveSink {
 
     fn started(&mut self) {
         self.began = Some(clock::now());
+        if let Some(action) = self.on_start.take() {
+            action();
+        }
     }
 
     fn patience(&self) -> Duration {
