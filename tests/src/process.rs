@@ -78,6 +78,18 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> Result<bool>) -> Re
     Ok(())
 }
 
+/// Stops a process or lets it go on, and waits until it has done so.
+pub fn set_stopped(pid: u32, is_stopped: bool) -> Result<()> {
+    let signal = match is_stopped {
+        true => Signal::SIGSTOP,
+        false => Signal::SIGCONT,
+    };
+    kill(Pid::from_raw(pid.try_into()?), signal)?;
+    wait_until(&format!("{pid} has taken {signal}"), || {
+        Ok(task_status(pid, "State")?.starts_with('T') == is_stopped)
+    })
+}
+
 /// Returns the value of `key` in a thread's `/proc/TID/status`.
 pub fn task_status(tid: u32, key: &str) -> Result<String> {
     let status = fs::read_to_string(format!("/proc/{tid}/status"))?;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{ensure, Context, Result};
 use nix::sys::signal::Signal;
-use sframe_unwind_tests::process::{output, task_status};
+use sframe_unwind_tests::process::{output, set_stopped, task_status};
 use sframe_unwind_tests::stock::read_ours;
 use sframe_unwind_tests::{diag, module, run, wait_until, workload, Background};
 
@@ -145,10 +145,7 @@ pub fn ending_shows_losses() -> Result<()> {
     const CALLS: f64 = 5000.0;
     let arguments = "-a -e syscalls:sys_enter_getppid --buffer-size 128K";
     let recorder = Recorder::start("perf.data", arguments)?;
-    recorder.signal(Signal::SIGSTOP)?;
-    wait_until("it stops", || {
-        Ok(task_status(recorder.pid(), "State")?.starts_with('T'))
-    })?;
+    set_stopped(recorder.pid(), true)?;
     run(&words(&format!("SUBJECT calls {CALLS}")))?;
     recorder.signal(Signal::SIGCONT)?;
     let recording = recorder.interrupt()?;

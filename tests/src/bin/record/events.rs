@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use anyhow::{ensure, Context, Result};
 use nix::sys::signal::Signal;
-use sframe_unwind_tests::process::task_status;
+use sframe_unwind_tests::process::set_stopped;
 use sframe_unwind_tests::stock::read_ours;
 use sframe_unwind_tests::{diag, run, wait_until, Profile};
 
@@ -264,10 +264,7 @@ pub fn event_of_the_recorder_is_no_demand_on_the_drop_in() -> Result<()> {
         let arguments = format!("-e cpu-clock -F 99 --off-cpu {target}");
         let recorder = Recorder::start("perf.data", &arguments)?;
         // On a quiet machine, none of the service's threads would leave its CPU.
-        subject.signal(Signal::SIGSTOP)?;
-        wait_until("the service has stopped", || {
-            Ok(task_status(subject.pid(), "State")?.starts_with('T'))
-        })?;
+        set_stopped(subject.pid(), true)?;
         run(&["sleep", "0.1"])?;
         subject.signal(Signal::SIGCONT)?;
         wait_until("the command has slept", || {

@@ -6,7 +6,7 @@ use std::fs;
 
 use anyhow::{ensure, Context, Result};
 use nix::sys::signal::Signal;
-use sframe_unwind_tests::process::{output, task_status};
+use sframe_unwind_tests::process::{output, set_stopped};
 use sframe_unwind_tests::recorder::Recording;
 use sframe_unwind_tests::stock::read_ours;
 use sframe_unwind_tests::{report, run, skip, wait_until, Background, Profile, Sample};
@@ -56,10 +56,7 @@ fn freeze(recorder: &Recorder) -> Result<()> {
         recorder.signal(Signal::SIGCONT)?;
         settle(pid)?;
         let waiting = call()?;
-        recorder.signal(Signal::SIGSTOP)?;
-        wait_until("it stops", || {
-            Ok(task_status(pid, "State")?.starts_with('T'))
-        })?;
+        set_stopped(pid, true)?;
         Ok(waiting.starts_with(&format!("{} ", libc::SYS_ppoll))
             && stack_pointer(&call()?) == stack_pointer(&waiting))
     })

@@ -6,25 +6,18 @@ use std::fs;
 
 use anyhow::{ensure, Result};
 use nix::sys::signal::Signal;
-use sframe_unwind_tests::process::task_status;
+use sframe_unwind_tests::process::set_stopped;
 use sframe_unwind_tests::stock::read_ours;
 use sframe_unwind_tests::{run, wait_until, workload};
 
 use crate::support::{service, temporarily, weight, words, Recorder, SUBJECT};
-
-fn stop(recorder: &Recorder) -> Result<()> {
-    recorder.signal(Signal::SIGSTOP)?;
-    wait_until("it stops", || {
-        Ok(task_status(recorder.pid(), "State")?.starts_with('T'))
-    })
-}
 
 /// The recorder is stopped, as if a busy machine did not get to run it.
 pub fn names_of_programs_that_are_deleted_unseen() -> Result<()> {
     fs::create_dir("build")?;
     let mount = temporarily("mount -t tmpfs none build", "umount -l build")?;
     let recorder = Recorder::start("perf.data", "-a -e syscalls:sys_enter_getppid")?;
-    stop(&recorder)?;
+    set_stopped(recorder.pid(), true)?;
     for number in 0..20 {
         let path = format!("build/test-{number}");
         let has_build_id = number % 2 == 0;

@@ -5,8 +5,7 @@
 use std::fs;
 
 use anyhow::{ensure, Result};
-use nix::sys::signal::Signal;
-use sframe_unwind_tests::process::task_status;
+use sframe_unwind_tests::process::set_stopped;
 use sframe_unwind_tests::{wait_until, workload, Background};
 
 use crate::support::{settle, temporarily, Recorder};
@@ -35,7 +34,7 @@ fn check_builds(ids: &[&str], steps: &[&str], expected: &[&str]) -> Result<()> {
         for &step in steps {
             if let Some(signal) = step.strip_prefix("recorder ") {
                 is_stopped = signal == "stops";
-                set_stopped(&recorder, is_stopped)?;
+                set_stopped(recorder.pid(), is_stopped)?;
                 continue;
             }
             let before = mappings()?;
@@ -57,16 +56,6 @@ fn check_builds(ids: &[&str], steps: &[&str], expected: &[&str]) -> Result<()> {
     Ok(())
 }
 
-fn set_stopped(recorder: &Recorder, is_stopped: bool) -> Result<()> {
-    recorder.signal(match is_stopped {
-        true => Signal::SIGSTOP,
-        false => Signal::SIGCONT,
-    })?;
-    wait_until("the recorder has done so", || {
-        Ok(task_status(recorder.pid(), "State")?.starts_with('T') == is_stopped)
-    })
-}
-
 /// The recorder hears of the write only when the program runs again.
 pub fn rewrite_of_a_program_before_its_next_run() -> Result<()> {
     let library = workload("record-older-sha1.so");
@@ -85,9 +74,9 @@ pub fn rewrite_of_a_program_before_its_next_run() -> Result<()> {
         Ok(String::from_utf8_lossy(&fs::read("perf.data")?).contains("/program"))
     })?;
     drop(first);
-    set_stopped(&recorder, true)?;
+    set_stopped(recorder.pid(), true)?;
     let _second = install_and_call()?;
-    set_stopped(&recorder, false)?;
+    set_stopped(recorder.pid(), false)?;
     let profile = recorder.interrupt()?.profile;
     (profile.select("calls", 2, |it| it.has("older"))?).all("is under main", |it| it.has("main"))
 }
