@@ -231,9 +231,10 @@ int main(int argc, char **argv)
 
 	puts("ready");
 	fflush(stdout);
-	if (atoi(argv[2]))
-		CHECK(!poll(NULL, 0, atoi(argv[2]) * 1000));
-	else
+	/* In short waits, so that time in which the host does not run the guest counts for little. */
+	for (int ticks = atoi(argv[2]) * 50; ticks > 0; ticks--)
+		CHECK(!poll(NULL, 0, 20));
+	if (!atoi(argv[2]))
 		CHECK(getchar() != EOF || !ferror(stdin));
 	stopping = 1;
 	CHECK(write(wake[1], "", 1) == 1);

@@ -100,7 +100,7 @@ pub fn fuse_server_never_answers() -> Result<()> {
         })?;
         ensure!(sframe(&["stack", &pid.to_string()])?.contains("no_table"));
         Storm::with(&[], "dlopen", &fresh_library("other.so")?)?.finish()?;
-        storms(&["threads"])
+        storms(&["threads", "resident"])
     })?;
     storm_stacks_are_right(&profile.select("of others", 1, |sample| sample.pid != pid)?)?;
     ensure!(
