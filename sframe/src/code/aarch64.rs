@@ -149,6 +149,11 @@ pub(super) const fn ends_block(instruction: u32) -> bool {
     instruction == 0 || bits(instruction, 26, 3) == 0b101 && instruction >> 24 != 0xd5
 }
 
+/// Whether an instruction is `b.cond`, `cbz`, `cbnz`, `tbz` or `tbnz`.
+pub(super) const fn is_conditional(instruction: u32) -> bool {
+    instruction >> 24 == 0x54 || bits(instruction, 26, 5) == 0b01101
+}
+
 /// The value of a register, where 31 means SP.
 fn get(machine: &Machine, register: u32) -> Value {
     match register {

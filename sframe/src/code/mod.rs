@@ -128,11 +128,13 @@ impl<M: Memory> Instructions<'_, M> {
 
     /// Goes back through the aarch64 instructions that lead straight up to `pc`, as far as the
     /// longest prologue takes, until `judge` has an answer for one and its address. It is asked only
-    /// about those that may have SP as their base.
+    /// about those that may have SP as their base. With `past_branches`, the way may lead through
+    /// conditional branches that were not taken.
     #[inline]
     pub(super) fn find_before<T>(
         &mut self,
         pc: u64,
+        past_branches: bool,
         mut judge: impl FnMut(u64, u32) -> Option<T>,
     ) -> Result<Option<T>, End> {
         let lowest = pc.saturating_sub(LONGEST_PROLOGUE).max(self.mapping.start);
@@ -153,7 +155,9 @@ impl<M: Memory> Instructions<'_, M> {
                 },
             };
             if aarch64::ends_block(instruction) {
-                break;
+                if !(past_branches && aarch64::is_conditional(instruction)) {
+                    break;
+                }
             } else if !aarch64::may_name_sp(instruction) {
                 continue;
             } else if let Some(answer) = judge(at, instruction) {

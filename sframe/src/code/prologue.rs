@@ -124,8 +124,8 @@ fn exact_entry<M: Memory>(
         end = end.wrapping_add(4);
     }
     let is_save = |at, instruction| saves_link_register(instruction).then_some(at);
-    let save = match code.find_before(pc, is_save)? {
-        None => code.find_before(end, is_save)?,
+    let save = match code.find_before(pc, false, is_save)? {
+        None => code.find_before(end, false, is_save)?,
         save => save,
     };
     match save {

@@ -319,6 +319,13 @@ fn walk_with<L: Lookup>(
         }
         match walker.through_mapping(rules, code, &mut trace) {
             Ok(()) | Err(Stop::Cached) => {}
+            Err(Stop::End(End::BadStack)) if !walker.doubts_first_row => {
+                match walker.first_row_hides_a_frame(code) {
+                    Ok(true) => (trace.len, walker.doubts_first_row) = (0, true),
+                    Err(Stop::End(End::Busy)) => return (trace.len, End::Busy),
+                    _ => return (trace.len, End::BadStack),
+                }
+            }
             Err(Stop::End(end)) => return (trace.len, end),
             Err(Stop::NeedsRegisters) => {
                 trace.len = 0;
@@ -349,10 +356,8 @@ impl<M: Memory> Walker<'_, M> {
             Ok(Code::Text(text)) => loop {
                 let (len, inside) = (trace.len, text.start..text.end.wrapping_sub(1));
                 let is_stale = self.has_all_registers()
-                    && match self.arch() {
-                        Arch::X86_64 => self.doubts_first_row && len == 0,
-                        Arch::Aarch64 => self.row_is_stale(&text)?,
-                    };
+                    && ((self.doubts_first_row && len == 0)
+                        || (self.arch() == Arch::Aarch64 && self.row_is_stale(&text)?));
                 if is_stale {
                     let sp = self.sp;
                     self.step_by_code(&text, trace.push_at(self.pc, sp)?)?;

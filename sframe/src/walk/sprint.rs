@@ -136,10 +136,12 @@ impl<M: Memory> Walker<'_, M> {
             runner.key = reach.key(address.wrapping_add(1));
             let mut has_leapt = false;
             if is_aarch64 && trace.len == 0 {
-                if !self.row_is_surely_current() {
+                let leaf = rules.cached(runner.key).filter(|rule| rule.kind == LEAF);
+                if !self.row_is_surely_current(leaf.is_some()) {
                     break;
                 }
-                has_leapt = self.leave_leaf(&mut runner, rules, trace).is_some();
+                has_leapt =
+                    (leaf.and_then(|rule| self.leave_leaf(&mut runner, rule, trace))).is_some();
                 if has_leapt {
                     runner.key = reach.key(runner.pc);
                 }
@@ -176,29 +178,23 @@ impl<M: Memory> Walker<'_, M> {
         false
     }
 
-    /// Tells that [`Self::row_is_stale`] would not even ask the table. The answer is not cached: each
+    /// Tells that [`Self::row_is_stale`] would find no change of the base. The answer is not cached: each
     /// process can change its own copy of the code.
     #[inline]
-    fn row_is_surely_current(&mut self) -> bool {
+    fn row_is_surely_current(&mut self, is_leaf: bool) -> bool {
         // Looking past the start of the mapping can only find more.
         let mut code = Instructions {
             memory: self.memory,
             mapping: 0..self.pc,
         };
         let changes_base = |_, it| (moves_sp(it) || pops_record(it)).then_some(());
-        code.find_before(self.pc, changes_base) == Ok(None)
+        code.find_before(self.pc, is_leaf, changes_base) == Ok(None)
     }
 
     /// Takes the innermost aarch64 frame, if its return address is still in x30.
     #[inline]
-    fn leave_leaf(
-        &self,
-        runner: &mut Runner,
-        rules: &impl Lookup,
-        trace: &mut Trace<'_>,
-    ) -> Option<()> {
-        let rule = rules.cached(runner.key)?;
-        (rule.kind == LEAF && rule.cfa_offset >= 0).then_some(())?;
+    fn leave_leaf(&self, runner: &mut Runner, rule: &Line, trace: &mut Trace<'_>) -> Option<()> {
+        (rule.cfa_offset >= 0).then_some(())?;
         let ra = (self.registers.live_link_register()).filter(|&ra| ra != runner.pc)?;
         *trace.push_at(runner.pc, runner.sp).ok()? = rule.source;
         (runner.pc, runner.sp) = (ra & runner.mask, offset(runner.sp, rule.cfa_offset.into()));

@@ -9,7 +9,7 @@ use super::super::rule::{Cfa, Value};
 use super::super::stack::{End, Source, Sources};
 use super::super::table::{Action, Entry, Kind, Saves};
 use super::frame::{Position, Stop, Walker};
-use super::{is_aarch64_clone, Memory, Text};
+use super::{is_aarch64_clone, Code, CodeMap, Memory, Text};
 
 /// What came of looking for the row of a frame.
 enum Row {
@@ -104,22 +104,51 @@ impl<M: Memory> Walker<'_, M> {
     }
 
     /// Whether the base of the CFA has just changed, and the row has not. LLVM describes an aarch64
-    /// function that is optimised for size only as it is at its calls.
+    /// function that is optimised for size only as it is at its calls. And assembly may have an FDE
+    /// without instructions, whose one row is that of a leaf.
     #[inline(never)]
     pub(super) fn row_is_stale(&mut self, text: &Text<'_>) -> Result<bool, End> {
         let (pc, origin) = (self.pc, text.bias.wrapping_add(text.table.origin()));
         let row = |address: u64| text.table.find(Arch::Aarch64, address.wrapping_sub(origin));
+        let Some(now) = row(pc) else {
+            return Ok(false);
+        };
         let at_last_change = |at, instruction| {
-            let (sp, fp) = (moves_sp(instruction), pops_record(instruction));
-            let now = (sp || fp).then(|| row(pc))??;
             let changes_base = match now.kind {
-                Kind::FromSp | Kind::Leaf => sp,
-                Kind::FromFp => fp,
+                Kind::FromSp | Kind::Leaf => moves_sp(instruction),
+                Kind::FromFp => pops_record(instruction),
                 _ => false,
             };
             changes_base.then(|| row(at) == Some(now))
         };
-        Ok(self.instructions(text).find_before(pc, at_last_change)? == Some(true))
+        let mut code = self.instructions(text);
+        Ok(code.find_before(pc, now.kind == Kind::Leaf, at_last_change)? == Some(true))
+    }
+
+    /// Goes back to the innermost frame, and tells whether its row is that of a function's entry
+    /// though the code shows a frame.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn first_row_hides_a_frame(
+        &mut self,
+        code: &mut impl CodeMap,
+    ) -> Result<bool, Stop> {
+        self.restart_with_registers();
+        let (arch, pc) = (self.arch(), self.pc);
+        let Code::Text(text) = code.find(pc)? else {
+            return Ok(false);
+        };
+        let (kind, offset) = match arch {
+            Arch::X86_64 => (Kind::FromSp, 8),
+            Arch::Aarch64 => (Kind::Leaf, 0),
+        };
+        let place = pc.wrapping_sub(text.bias).wrapping_sub(text.table.origin());
+        let is_of_entry = (text.table.find(arch, place))
+            .is_some_and(|row| (row.kind, row.cfa_offset) == (kind, offset));
+        let register = arch.sp();
+        Ok(is_of_entry
+            && (self.scan(&text)?)
+                .is_some_and(|rule| rule.cfa != Cfa::Register { register, offset }))
     }
 
     /// Does what [`Self::step`] does, where the row is stale.

@@ -262,6 +262,41 @@ fn aarch64_rows_that_lag_behind_the_code_give_no_wrong_frame() {
     }
 }
 
+/// The row's SP leads to an old return address, by which the walk would come to a good end.
+#[test]
+fn an_empty_aarch64_fde_is_not_believed_after_a_loop() {
+    for branch in [0x54ff_ffe1, 0xb5ff_fff4, 0x3707_fff4] {
+        // str x20, [sp, #-32]!; subs x20, x20, #1; b.ne, cbnz or tbnz; ldr x20, [sp], #32; ret
+        let code = words(&[0xf81e_0ff4, 0xf100_0694, branch, 0xf842_07f4, 0xd65f_03c0]);
+        let file = elf(Aarch64, &code, &[Fde::new(TEXT, 20, &[])]);
+        let mut process = Process::new(&file, Sources::ALL);
+        process.set(30, PLAIN);
+        (process
+            .put(0, &[0, PLAIN, 0, PLAIN, 0, START])
+            .walk(TEXT + 12))
+        .assert(&[TEXT + 12, PLAIN, START], End::Complete);
+    }
+}
+
+/// The row's SP leads to an old return address, and then out of code.
+#[test]
+fn an_empty_fde_is_not_believed_if_the_stack_then_goes_bad() {
+    const JUNK: u64 = 0x77;
+    // nop; ldr x20, [sp], #32; ret
+    let aarch64 = words(&[0xd503_201f, 0xf842_07f4, 0xd65f_03c0]);
+    // add $32, %rsp; ret
+    let x86_64 = vec![0x48, 0x83, 0xc4, 0x20, 0xc3];
+    for (arch, code, stack) in [
+        (Aarch64, aarch64, [0, PLAIN, 0, JUNK, 0, START, 0]),
+        (X86_64, x86_64, [PLAIN, 0, JUNK, 0, PLAIN, 0, START]),
+    ] {
+        let file = elf(arch, &code, &[Fde::new(TEXT, code.len() as _, &[])]);
+        let mut process = Process::new(&file, Sources::ALL);
+        (process.set(30, PLAIN).put(0, &stack).walk(TEXT))
+            .assert(&[TEXT, PLAIN, START], End::Complete);
+    }
+}
+
 #[test]
 fn a_stale_aarch64_row_is_not_remembered_as_good_while_its_code_cannot_be_read() {
     // stp x29, x30, [sp, #-32]!; ldp x29, x30, [sp], #32; nop; ret

@@ -6,7 +6,7 @@ UNUSUAL := $(OUT)/unusual
 UNUSUAL_CFLAGS := -O2 -Wall -Wextra -fomit-frame-pointer
 UNUSUAL_HEADERS := workloads/unusual/awhile.h workloads/regress/burn.h
 TARGETS += $(addprefix $(UNUSUAL)/,musl-static musl-steps musl-dynamic ld-musl.so assembly \
-	assembly-fp fiber member moved moved-pie libmover.so)
+	assembly-fp assembly-steps assembly-steps-fp fiber member moved moved-pie libmover.so)
 $(shell mkdir -p $(UNUSUAL))
 
 MUSL := $(LIBRARIES)/usr/lib/$(ARCH)-linux-musl
@@ -26,9 +26,10 @@ $(UNUSUAL)/musl-dynamic: workloads/unusual/musl.c $(UNUSUAL_HEADERS)
 $(UNUSUAL)/ld-musl.so: $(MUSL)/libc.so
 	install $< $@
 
-$(UNUSUAL)/assembly-fp: UNUSUAL_CFLAGS += -fno-omit-frame-pointer
-$(UNUSUAL)/assembly $(UNUSUAL)/assembly-fp: workloads/unusual/assembly.c workloads/unusual/bare.S \
-		$(UNUSUAL_HEADERS)
+$(UNUSUAL)/assembly-fp $(UNUSUAL)/assembly-steps-fp: UNUSUAL_CFLAGS += -fno-omit-frame-pointer
+$(UNUSUAL)/assembly-steps $(UNUSUAL)/assembly-steps-fp: UNUSUAL_CFLAGS += -DBRIEF -Wl,-z,now
+$(addprefix $(UNUSUAL)/,assembly assembly-fp assembly-steps assembly-steps-fp): \
+		workloads/unusual/assembly.c workloads/unusual/bare.S $(UNUSUAL_HEADERS)
 	$(CC) $(UNUSUAL_CFLAGS) -o $@ $(filter-out %.h,$^)
 
 $(UNUSUAL)/fiber: workloads/unusual/fiber.c $(UNUSUAL_HEADERS)

@@ -47,6 +47,7 @@ macro_rules! programs {
             $((stringify!($name), || no_wrong_frame(stringify!($name))),)*
             ("go", go::no_wrong_frame),
             ("musl", musl),
+            ("assembly", assembly),
             ("totals", totals),
         ];
     };
@@ -152,6 +153,20 @@ fn musl() -> Result<()> {
         module::is_debug_kernel() || complete * 10 >= total * 8,
         "under 80% are complete"
     );
+    Ok(())
+}
+
+/// Functions with frames that no row tells of. They do not count for the totals either.
+fn assembly() -> Result<()> {
+    stay_on_this_cpu()?;
+    for name in ["unusual/assembly-steps", "unusual/assembly-steps-fp"] {
+        let tally = tracer::trace(&[&workload(name)], Start::Program, false)?;
+        let (total, complete) = (tally.all.total(), tally.all.get(Verdict::Complete));
+        diag!("{name}: {total} instructions, {complete} with a complete stack");
+        tally.print_findings(Verdict::Incomplete);
+        tally.print_findings(Verdict::Wrong);
+        ensure!(complete == total, "some stacks are not whole");
+    }
     Ok(())
 }
 
