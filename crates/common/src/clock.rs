@@ -31,15 +31,42 @@ fn namespace_offset() -> Option<i64> {
 
 /// Turns the time of a record into nanoseconds since 1970. A time of 0 stands for now.
 pub fn wall_time(time: u64) -> u64 {
+    let (now, wall) = together(now, || read(ClockId::Realtime));
     let age = match time {
         0 => 0,
-        _ => now().saturating_sub(time),
+        _ => now.saturating_sub(time),
     };
-    read(ClockId::Realtime).saturating_sub(age)
+    wall.saturating_sub(age)
 }
 
 /// Turns a time of `clock` into that of a record. One in the future counts as now.
 pub fn from(clock: ClockId, time: u64) -> u64 {
-    let age = read(clock).saturating_sub(time);
-    now().saturating_sub(age)
+    let (now, other) = together(now, || read(clock));
+    now.saturating_sub(other.saturating_sub(time))
+}
+
+/// Reads two clocks at one moment. The thread may lose its CPU between them, so the quickest of a few
+/// tries counts.
+fn together(steady: impl Fn() -> u64, other: impl Fn() -> u64) -> (u64, u64) {
+    let tries = [(); 3].map(|()| {
+        let times = (steady(), other());
+        (steady() - times.0, times)
+    });
+    tries.into_iter().fold(tries[0], Ord::min).1
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    #[test]
+    fn a_pause_between_two_readings_does_not_shift_the_clocks() {
+        const AHEAD: u64 = 5000;
+        for paused_reading in 0..9 {
+            let readings = Cell::new(0);
+            let steady = || u64::from(readings.replace(readings.get() + 1) >= paused_reading) * 700;
+            let (first, second) = super::together(steady, || steady() + AHEAD);
+            assert_eq!(second - first, AHEAD);
+        }
+    }
 }
