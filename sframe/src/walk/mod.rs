@@ -24,7 +24,7 @@ use self::frame::{Position, Stop, Walker};
 use self::last_stack::Recall;
 use super::arch::Arch;
 use super::stack::{End, Source, Sources};
-use super::table::View;
+use super::table::{Saves, View};
 
 /// The registers of the innermost frame.
 #[derive(Clone, Debug)]
@@ -319,13 +319,11 @@ fn walk_with<L: Lookup>(
         }
         match walker.through_mapping(rules, code, &mut trace) {
             Ok(()) | Err(Stop::Cached) => {}
-            Err(Stop::End(End::BadStack)) if !walker.doubts_first_row => {
-                match walker.first_row_hides_a_frame(code) {
-                    Ok(true) => (trace.len, walker.doubts_first_row) = (0, true),
-                    Err(Stop::End(End::Busy)) => return (trace.len, End::Busy),
-                    _ => return (trace.len, End::BadStack),
-                }
-            }
+            Err(Stop::End(End::BadStack)) => match walker.repeat_by_code(code, &mut trace) {
+                Ok(()) => {}
+                Err(Stop::End(end)) if end.needs_sleep() => return (trace.len, end),
+                Err(_) => return (trace.len, End::BadStack),
+            },
             Err(Stop::End(end)) => return (trace.len, end),
             Err(Stop::NeedsRegisters) => {
                 trace.len = 0;
@@ -356,8 +354,10 @@ impl<M: Memory> Walker<'_, M> {
             Ok(Code::Text(text)) => loop {
                 let (len, inside) = (trace.len, text.start..text.end.wrapping_sub(1));
                 let is_stale = self.has_all_registers()
-                    && ((self.doubts_first_row && len == 0)
-                        || (self.arch() == Arch::Aarch64 && self.row_is_stale(&text)?));
+                    && match self.arch() {
+                        Arch::X86_64 => self.doubts_first_row && len == 0,
+                        Arch::Aarch64 => self.row_is_stale(&text)?,
+                    };
                 if is_stale {
                     let sp = self.sp;
                     self.step_by_code(&text, trace.push_at(self.pc, sp)?)?;
@@ -405,6 +405,31 @@ impl<M: Memory> Walker<'_, M> {
             self.start();
         }
         doubts
+    }
+
+    /// After a walk that has gone bad, takes the innermost frame anew if its row hides a frame, and
+    /// fails otherwise. That happens once, as the frame's source then is no row.
+    #[cold]
+    #[inline(never)]
+    fn repeat_by_code(
+        &mut self,
+        code: &mut impl CodeMap,
+        trace: &mut Trace<'_>,
+    ) -> Result<(), Stop> {
+        if trace.len == 0 || trace.sources.first() == Some(&(Source::FramePointer as u8)) {
+            return Err(End::BadStack.into());
+        }
+        let budget = self.scan_budget;
+        self.restart_with_registers();
+        self.scan_budget = budget;
+        let Code::Text(text) = code.find(self.pc)? else {
+            return Err(End::BadStack.into());
+        };
+        let (rule, sp) = (self.hidden_frame(&text)?.ok_or(End::BadStack)?, self.sp);
+        trace.len = 0;
+        *trace.push_at(self.pc, sp)? = Source::FramePointer as u8;
+        self.apply(&rule, &Saves::UNKNOWN, 0)?;
+        Ok(self.check_direction(sp, trace)?)
     }
 
     /// Judges the step that has just been taken from a frame with this SP.

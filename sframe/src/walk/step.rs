@@ -5,11 +5,11 @@
 use super::super::arch::Arch;
 use super::super::code::aarch64::{moves_sp, pops_record};
 use super::super::code::Instructions;
-use super::super::rule::{Cfa, Value};
+use super::super::rule::{Cfa, Rule, Value};
 use super::super::stack::{End, Source, Sources};
 use super::super::table::{Action, Entry, Kind, Saves};
 use super::frame::{Position, Stop, Walker};
-use super::{is_aarch64_clone, Code, CodeMap, Memory, Text};
+use super::{is_aarch64_clone, Memory, Text};
 
 /// What came of looking for the row of a frame.
 enum Row {
@@ -125,30 +125,21 @@ impl<M: Memory> Walker<'_, M> {
         Ok(code.find_before(pc, now.kind == Kind::Leaf, at_last_change)? == Some(true))
     }
 
-    /// Goes back to the innermost frame, and tells whether its row is that of a function's entry
-    /// though the code shows a frame.
-    #[cold]
-    #[inline(never)]
-    pub(super) fn first_row_hides_a_frame(
-        &mut self,
-        code: &mut impl CodeMap,
-    ) -> Result<bool, Stop> {
-        self.restart_with_registers();
-        let (arch, pc) = (self.arch(), self.pc);
-        let Code::Text(text) = code.find(pc)? else {
-            return Ok(false);
-        };
+    /// Returns the rule that the code gives, if that shows a frame and the row is that of a function's
+    /// entry.
+    pub(super) fn hidden_frame(&mut self, text: &Text<'_>) -> Result<Option<Rule>, Stop> {
+        let (arch, register) = (self.arch(), self.arch().sp());
         let (kind, offset) = match arch {
             Arch::X86_64 => (Kind::FromSp, 8),
             Arch::Aarch64 => (Kind::Leaf, 0),
         };
-        let place = pc.wrapping_sub(text.bias).wrapping_sub(text.table.origin());
-        let is_of_entry = (text.table.find(arch, place))
-            .is_some_and(|row| (row.kind, row.cfa_offset) == (kind, offset));
-        let register = arch.sp();
-        Ok(is_of_entry
-            && (self.scan(&text)?)
-                .is_some_and(|rule| rule.cfa != Cfa::Register { register, offset }))
+        let origin = text.bias.wrapping_add(text.table.origin());
+        let row = text.table.find(arch, self.pc.wrapping_sub(origin));
+        if row.is_none_or(|row| (row.kind, row.cfa_offset) != (kind, offset)) {
+            return Ok(None);
+        }
+        let at_entry = Cfa::Register { register, offset };
+        Ok(self.scan(text)?.filter(|rule| rule.cfa != at_entry))
     }
 
     /// Does what [`Self::step`] does, where the row is stale.

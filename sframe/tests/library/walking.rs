@@ -294,6 +294,8 @@ fn an_empty_fde_is_not_believed_if_the_stack_then_goes_bad() {
         let mut process = Process::new(&file, Sources::ALL);
         (process.set(30, PLAIN).put(0, &stack).walk(TEXT))
             .assert(&[TEXT, PLAIN, START], End::Complete);
+        process.memory.absent = Some(TEXT);
+        assert_eq!(process.walk(TEXT).end, End::NotResident);
     }
 }
 
