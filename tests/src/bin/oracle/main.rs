@@ -131,8 +131,13 @@ fn no_wrong_frame(name: &'static str) -> Result<()> {
         !name.ends_with("_sframe") || tally.sources.contains(&Source::SFrame),
         "SFrame was never used"
     );
+    // Only the long form comes to glibc's jumps and switches, where some aarch64 stacks must end.
+    let excused = match full() && cfg!(target_arch = "aarch64") {
+        true => tally.cut_short_in("libc.so.6"),
+        false => 0,
+    };
     ensure!(
-        !name.ends_with("_debug_frame") || complete == total,
+        !name.ends_with("_debug_frame") || complete + excused == total,
         "some stacks are not complete"
     );
     Ok(())

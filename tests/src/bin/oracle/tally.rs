@@ -187,6 +187,14 @@ impl Tally {
         }
     }
 
+    /// Counts the instructions in a file whose stacks are not complete.
+    pub fn cut_short_in(&self, file: &str) -> u64 {
+        (self.findings.iter())
+            .filter(|((_, function, _), _)| function.starts_with(file))
+            .map(|(_, finding)| finding.count)
+            .sum()
+    }
+
     pub fn print_places(&self) {
         diag!(
             "{:30} instructions  complete incomplete table fault wrong",
