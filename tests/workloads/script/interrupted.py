@@ -14,6 +14,7 @@ import importlib.util
 import inspect
 import io
 import itertools
+import os
 import signal
 import sys
 import tokenize
@@ -73,10 +74,24 @@ def work():
         yield library
 
 
+def cost_of_printing(depth: int) -> float:
+    """Returns the seconds by which the timer moves on while a stack of this depth is printed."""
+    if depth:
+        return cost_of_printing(depth - 1)
+    with open("stacks", "wb") as stacks:
+        before = os.times().user
+        for _ in range(20):
+            faulthandler.dump_traceback(stacks, all_threads=False)
+        return (os.times().user - before) / 20
+
+
 def main(count):
+    # If the timer ran out within each call of the handler, the program would stand still.
+    interval = max(0.001, cost_of_printing(100))
+    print(f"a signal every {interval:.4f} s", file=sys.stderr)
     with open("stacks", "wb") as stacks, open("stacks", "rb") as written:
         faulthandler.register(signal.SIGVTALRM, stacks, all_threads=False)
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0.001, 0.001)
+        signal.setitimer(signal.ITIMER_VIRTUAL, interval, interval)
         for piece in work():
             piece()
             count -= written.read().count(b"(most recent")
