@@ -73,7 +73,12 @@ pub enum Group {
     LongWalks,
     /// Those four
     LongGuest,
-    /// The tests of stress but the cycles and the soak, in their long form
+    /// The tests of stress but the cycles and the soak, in their long form, on x86-64
+    #[value(name = "long-stress-x86_64")]
+    LongStressX86_64,
+    /// The same on aarch64
+    LongStressAarch64,
+    /// Both of those
     LongStress,
     /// Loading and unloading the module 200 times during storms, on x86-64
     #[value(name = "cycles-x86_64")]
@@ -117,6 +122,7 @@ impl Group {
             DebugX86_64 | DebugAarch64 => Debug,
             Linux6_12 | Linux7_2 => Series,
             LongCommands | LongDropIn | LongOracle | LongWalks => LongGuest,
+            LongStressX86_64 | LongStressAarch64 => LongStress,
             _ => return None,
         })
     }
@@ -146,6 +152,7 @@ impl Group {
         };
         let debug = |arch| short(Choice::Debug(Series::newest()), Some(arch));
         let walks = |tests: QemuTest| tests.only(None, Some(&format!("{COMMANDS},stress.")));
+        let long_stress = |arch| long(Some(arch)).only(STRESS, Some("stress.cycles,stress.soak"));
         match self {
             Group::Linux6_12 => vec![short(Choice::Stock(Series::OF_SUITE), None)],
             Group::Linux7_2 => (Series::all().filter(|it| it.name() == "7.2"))
@@ -176,7 +183,8 @@ impl Group {
                 let others = format!("{COMMANDS},{DROP_IN},{ORACLE},stress.");
                 vec![long(None).only(None, Some(&others))]
             }
-            Group::LongStress => vec![long(None).only(STRESS, Some("stress.cycles,stress.soak"))],
+            Group::LongStressX86_64 => vec![long_stress(Arch::X86_64)],
+            Group::LongStressAarch64 => vec![long_stress(Arch::Aarch64)],
             Group::CyclesX86_64 => vec![long(Some(Arch::X86_64)).only(CYCLES, None)],
             Group::CyclesAarch64 => vec![long(Some(Arch::Aarch64)).only(CYCLES, None)],
             Group::SoakX86_64 => vec![long(Some(Arch::X86_64)).only(SOAK, None)],
