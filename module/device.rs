@@ -15,7 +15,7 @@ use crate::{
     sframe::{abi, stack::Sources},
     sys::{
         atomic::{Atomic, Relaxed},
-        cpu::Waker,
+        cpu::PollQueue,
         device::OpenFile,
         errors,
         file::{self, FileKey},
@@ -117,7 +117,7 @@ pub(crate) struct Services {
 #[pin_data]
 pub(crate) struct Session {
     services: Services,
-    waker: Arc<Waker>,
+    pollers: Arc<PollQueue>,
     recipes: Arc<Recipes>,
     recording: SetOnce<Arc<Recording>>,
     /// `STOP` was asked for.
@@ -155,7 +155,7 @@ impl Session {
             &self.services.unwinder,
             config,
             self.recipes.clone(),
-            self.waker.clone(),
+            self.pollers.clone(),
         )?;
         let holds_files = config.flags & abi::Config::HOLD_FILES != 0;
         let holder = holds_files.then(FileHolder::new).transpose()?;
@@ -362,10 +362,10 @@ impl Session {
 impl OpenFile for Session {
     type Shared = Services;
 
-    fn open(services: &Services, waker: Arc<Waker>) -> impl PinInit<Self, Error> {
+    fn open(services: &Services, pollers: Arc<PollQueue>) -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
             services: services.clone(),
-            waker,
+            pollers,
             recipes: Arc::new(Recipes::new(), GFP_KERNEL)?,
             recording: SetOnce::new(),
             stopped: Atomic::new(false),

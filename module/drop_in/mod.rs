@@ -10,7 +10,7 @@ mod frame_pointers;
 mod join;
 
 use crate::{
-    record::held_files::{FileHolders, Offers},
+    record::held_files::{FileHolders, MmapNotifier},
     sframe::{
         arch::Arch,
         stack::{End, Sources},
@@ -43,7 +43,7 @@ const DEFERRED_WAIT: u64 = 3_000_000;
 pub(crate) struct DropIn {
     unwinder: Unwinder,
     prefetcher: Arc<Prefetcher>,
-    offers: Offers,
+    mmap_notifier: MmapNotifier,
     /// For the frames' sources, which nobody here reads.
     sources: Scratch<[u8; MAX_DEPTH]>,
 }
@@ -59,7 +59,7 @@ impl DropIn {
             sources: Scratch::new(&unwinder.hotplug)?,
             unwinder,
             prefetcher,
-            offers: Offers::new(holders)?,
+            mmap_notifier: MmapNotifier::new(holders)?,
         })
     }
 
@@ -163,13 +163,13 @@ impl Replacement for DropIn {
     }
 
     fn mapped(&self, mapping: &Mapping, file: &MappedFile) {
-        self.offers.offer(mapping.range().start, file);
+        self.mmap_notifier.offer(mapping.range().start, file);
         self.prefetcher.after_mmap(mapping);
     }
 
     fn shared(&self, key: &FileKey) {
         if self.unwinder.cache.invalidate(key) {
-            self.offers.note_shared(key);
+            self.mmap_notifier.note_shared(key);
         }
     }
 

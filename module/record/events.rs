@@ -9,7 +9,7 @@ use super::{
     recording::Recording,
     sampler::Sampler,
     wakers::WakerSampler,
-    watch::{self, Watcher},
+    watch::{self, WatchHandler},
 };
 use crate::{
     sframe::abi::{self, Event, Watch},
@@ -40,7 +40,7 @@ pub(crate) struct Producers {
     /// It goes before the events do, so that their grace period serves it too. Without any event,
     /// its holder takes no file.
     subscription: Option<Subscription>,
-    probes: KVec<Uprobe<Watcher>>,
+    probes: KVec<Uprobe<WatchHandler>>,
     /// The hook forgets the call in which a thread dies.
     heap: Option<(Arc<Heap>, Hook<Arc<Heap>>)>,
     wakers: Option<WakeupHook<WakerSampler>>,
@@ -198,7 +198,7 @@ impl Producers {
             return Err(EMFILE);
         }
         let heap = watch::is_about_heap(watch).then(|| self.heap());
-        let watcher = Watcher::new(self.pending.worker().clone(), watch, heap.transpose()?)?;
+        let watcher = WatchHandler::new(self.pending.worker().clone(), watch, heap.transpose()?)?;
         let site = Site {
             offset: watch.probe.offset,
             semaphore: watch.semaphore,

@@ -251,9 +251,9 @@ impl Worker for Arc<FileHolders> {
 }
 
 /// The way from the drop-in's hook to the holders.
-pub(crate) struct Offers(Pool<Arc<FileHolders>>);
+pub(crate) struct MmapNotifier(Pool<Arc<FileHolders>>);
 
-impl Offers {
+impl MmapNotifier {
     /// Context: task, may sleep.
     pub(crate) fn new(holders: Arc<FileHolders>) -> Result<Self> {
         Pool::new(WORK_BITS, holders).map(Self)

@@ -11,7 +11,7 @@ use crate::{
     },
     stats::RecordingStats,
     sys::{
-        cpu::{self, Waker},
+        cpu::{self, PollQueue},
         ring::{Priority, Rings},
         task::{self, UserRegs},
     },
@@ -50,7 +50,7 @@ impl Recording {
         unwinder: &Unwinder,
         config: &abi::Config,
         recipes: Arc<Recipes>,
-        waker: Arc<Waker>,
+        pollers: Arc<PollQueue>,
     ) -> Result<Arc<Self>> {
         let sources = Sources::from_bits(config.sources).ok_or(EINVAL)?;
         if config.flags & !abi::Config::HOLD_FILES != 0
@@ -65,7 +65,7 @@ impl Recording {
             &unwinder.hotplug,
             config.buffer_size as usize,
             encode::words(room),
-            waker,
+            pollers,
         );
         let recording = try_pin_init!(Self {
             unwinder: unwinder.clone(),

@@ -27,7 +27,7 @@ const RETURN_ADDRESS: u64 = if cfg!(CONFIG_X86_64) { 8 } else { 0 };
 /// The DWARF number of the register with a function's result, on both architectures.
 const RESULT: u8 = 0;
 
-pub(crate) struct Watcher {
+pub(crate) struct WatchHandler {
     prober: Prober,
     /// A role that is about the heap has it.
     heap: Option<Arc<Heap>>,
@@ -74,7 +74,7 @@ fn stack_pointer(regs: &UserRegs) -> u64 {
     register(regs, ARCH.sp()).unwrap_or(0)
 }
 
-impl Watcher {
+impl WatchHandler {
     pub(crate) fn new(
         recording: Arc<Recording>,
         watch: &Watch,
@@ -162,7 +162,7 @@ impl Watcher {
     }
 }
 
-impl Handler for Watcher {
+impl Handler for WatchHandler {
     fn hit(&self) -> bool {
         let regs = UserRegs::current();
         match (self.role, &self.heap) {

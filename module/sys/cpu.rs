@@ -26,10 +26,10 @@ unsafe extern "C" {
     safe fn sf_sleep_killable(milliseconds: c_uint) -> bool;
     safe fn sf_waiters_wake(waiters: &WaitQueue);
     safe fn sf_waiters_wait(waiters: &WaitQueue, seen: i32, nanoseconds: u64) -> bool;
-    safe fn sf_waker_new() -> *mut c_void;
-    fn sf_waker_free(waker: *mut c_void);
-    fn sf_waker_wake(waker: *mut c_void);
-    fn sf_waker_poll(waker: *mut c_void, file: *mut c_void, table: *mut c_void);
+    safe fn sf_poll_queue_new() -> *mut c_void;
+    fn sf_poll_queue_free(queue: *mut c_void);
+    fn sf_poll_queue_wake(queue: *mut c_void);
+    fn sf_poll_queue_poll(queue: *mut c_void, file: *mut c_void, table: *mut c_void);
 }
 
 /// A second, in the unit of [`now`].
@@ -146,17 +146,17 @@ impl Drop for IrqsOff {
 
 /// Gives a value cache lines of its own.
 #[repr(align(128))]
-struct Apart<T>(T);
+struct CacheAligned<T>(T);
 
 /// One small `T` for each possible CPU.
-pub(crate) struct PerCpu<T>(KVVec<Apart<T>>);
+pub(crate) struct PerCpu<T>(KVVec<CacheAligned<T>>);
 
 impl<T> PerCpu<T> {
     /// Context: task, may sleep.
     pub(crate) fn new(mut make: impl FnMut() -> Result<T>) -> Result<Self> {
         let mut values = KVVec::with_capacity(nr_cpu_ids() as usize, Payer::Caller.flags())?;
         for _ in 0..nr_cpu_ids() {
-            values.push(Apart(make()?), GFP_KERNEL)?;
+            values.push(CacheAligned(make()?), GFP_KERNEL)?;
         }
         Ok(Self(values))
     }
@@ -182,28 +182,28 @@ impl<T> PerCpu<T> {
 ///
 /// # Invariants
 ///
-/// The pointer is from `sf_waker_new`, and only `drop` frees it.
-pub(crate) struct Waker(*mut c_void);
+/// The pointer is from `sf_poll_queue_new`, and only `drop` frees it.
+pub(crate) struct PollQueue(*mut c_void);
 
 // SAFETY: An `irq_work` and a wait queue do their own locking, and belong to no task.
-unsafe impl Send for Waker {}
+unsafe impl Send for PollQueue {}
 // SAFETY: As for `Send`.
-unsafe impl Sync for Waker {}
+unsafe impl Sync for PollQueue {}
 
-impl Waker {
+impl PollQueue {
     /// Context: task, may sleep.
     pub(super) fn new() -> Result<Self> {
-        let waker = sf_waker_new();
-        if waker.is_null() {
+        let queue = sf_poll_queue_new();
+        if queue.is_null() {
             return Err(ENOMEM);
         }
-        Ok(Self(waker))
+        Ok(Self(queue))
     }
 
     /// Context: any.
     pub(super) fn wake(&self) {
-        // SAFETY: The waker is alive by the invariant, and `sf_waker_free` waits for the wake-up.
-        unsafe { sf_waker_wake(self.0) }
+        // SAFETY: The queue is alive by the invariant, and `sf_poll_queue_free` waits for the wake-up.
+        unsafe { sf_poll_queue_wake(self.0) }
     }
 
     /// Context: task, may sleep.
@@ -213,14 +213,14 @@ impl Waker {
     /// The arguments are those of a file's `poll`, and `self` lives until that file's `release`.
     pub(super) unsafe fn register(&self, file: *mut c_void, table: *mut c_void) {
         // SAFETY: `poll` and `epoll` leave the queue before the file is released.
-        unsafe { sf_waker_poll(self.0, file, table) }
+        unsafe { sf_poll_queue_poll(self.0, file, table) }
     }
 }
 
-impl Drop for Waker {
+impl Drop for PollQueue {
     /// Context: task, may sleep.
     fn drop(&mut self) {
         // SAFETY: By the invariant it was not freed before.
-        unsafe { sf_waker_free(self.0) }
+        unsafe { sf_poll_queue_free(self.0) }
     }
 }

@@ -2,7 +2,7 @@
 
 //! A misc device with `poll`, a mode and state of its own, none of which `kernel::miscdevice` has.
 
-use super::cpu::Waker;
+use super::cpu::PollQueue;
 use kernel::{
     error::to_result,
     prelude::*,
@@ -20,8 +20,8 @@ pub(crate) trait OpenFile: Send + Sync + Sized {
     /// What all files of the device share.
     type Shared: Send + Sync;
 
-    /// `waker` wakes those who poll this file.
-    fn open(shared: &Self::Shared, waker: Arc<Waker>) -> impl PinInit<Self, Error>;
+    /// Those who poll this file wait in `pollers`.
+    fn open(shared: &Self::Shared, pollers: Arc<PollQueue>) -> impl PinInit<Self, Error>;
     fn ioctl(&self, request: u32, argument: UserPtr) -> Result<isize>;
     fn read(&self, out: &mut UserSliceWriter) -> Result<usize>;
     fn has_input(&self) -> bool;
@@ -30,7 +30,7 @@ pub(crate) trait OpenFile: Send + Sync + Sized {
 /// The `private_data` of an open file.
 struct Private<F> {
     file: Pin<KBox<F>>,
-    waker: Arc<Waker>,
+    pollers: Arc<PollQueue>,
 }
 
 /// A `struct sf_device`, followed by what its files share.
@@ -85,10 +85,10 @@ impl<F: OpenFile> Device<F> {
         // SAFETY: `misc_open` holds the lock that `misc_deregister` needs.
         let registration = unsafe { &*device.cast::<Registration<F>>() };
         let make = || -> Result<_> {
-            let waker = Arc::new(Waker::new()?, GFP_KERNEL_ACCOUNT)?;
-            let open = F::open(&registration.shared, waker.clone());
+            let pollers = Arc::new(PollQueue::new()?, GFP_KERNEL_ACCOUNT)?;
+            let open = F::open(&registration.shared, pollers.clone());
             let file = KBox::pin_init(open, GFP_KERNEL_ACCOUNT)?;
-            Ok(KBox::new(Private { file, waker }, GFP_KERNEL_ACCOUNT)?)
+            Ok(KBox::new(Private { file, pollers }, GFP_KERNEL_ACCOUNT)?)
         };
         make().map_or_else(Error::to_errno, |made| {
             // SAFETY: Nobody else has the file yet.
@@ -138,7 +138,7 @@ impl<F: OpenFile> Device<F> {
         // SAFETY: The VFS holds the file during an operation.
         let private = unsafe { &*private.cast::<Private<F>>() };
         // SAFETY: These are the arguments of `poll`, and `private` lives until `release`.
-        unsafe { private.waker.register(file, table) };
+        unsafe { private.pollers.register(file, table) };
         private.file.has_input()
     }
 }

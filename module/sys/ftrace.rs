@@ -43,10 +43,10 @@ pub(crate) trait Replacement: Send + Sync {
     fn release(&self);
 }
 
-/// `enum sf_what`.
+/// `enum sf_hook_kind`.
 #[repr(u32)]
 #[expect(dead_code, reason = "only C makes the values")]
-enum What {
+enum HookKind {
     Callchain,
     Deferred,
     Mapped,
@@ -65,7 +65,7 @@ struct Mapped {
 /// `struct sf_ftrace_request`.
 #[repr(C)]
 struct Request {
-    what: What,
+    kind: HookKind,
     subject: *mut c_void,
     frames: *mut u64,
     /// Becomes the number of frames.
@@ -103,20 +103,20 @@ impl<S: Replacement> FtraceHooks<S> {
             let replacement = &(*callback.cast::<Callback<S>>()).value;
             let request = &mut *request.cast::<Request>();
             let frames = || core::slice::from_raw_parts_mut(request.frames, request.room);
-            let count = match request.what {
-                What::Callchain => {
+            let count = match request.kind {
+                HookKind::Callchain => {
                     replacement.callchain(&UserRegs::from_raw(request.subject), frames())
                 }
-                What::Deferred => replacement.deferred(frames()),
-                What::Mapped => {
+                HookKind::Deferred => replacement.deferred(frames()),
+                HookKind::Mapped => {
                     let Mapped { mapping, file } = &*request.subject.cast::<Mapped>();
                     // The reference stays the VMA's.
                     let file = ManuallyDrop::new(MappedFile::from_raw(*file));
                     return replacement.mapped(mapping, &file);
                 }
-                What::Shared => return replacement.shared(&*request.subject.cast()),
-                What::Interest => return replacement.stack_user_added(),
-                What::Release => return replacement.release(),
+                HookKind::Shared => return replacement.shared(&*request.subject.cast()),
+                HookKind::Interest => return replacement.stack_user_added(),
+                HookKind::Release => return replacement.release(),
             };
             request.room = request.room.min(count);
         }

@@ -20,7 +20,7 @@ use kernel::{
 unsafe extern "C" {
     safe fn sf_mm_current() -> usize;
     fn sf_mm_thread_id(mm: *mut c_void, task: *mut c_void) -> ThreadId;
-    fn sf_mm_peek(address: u64, recent: Option<&mut Recent>, out: *mut Mapping);
+    fn sf_mm_peek(address: u64, recent: Option<&mut VmaCache>, out: *mut Mapping);
     fn sf_mm_try_lock(mm: *mut c_void) -> bool;
     fn sf_mm_lock(mm: *mut c_void) -> bool;
     fn sf_mm_find(mm: *mut c_void, address: u64, out: *mut Mapping) -> *mut c_void;
@@ -76,14 +76,14 @@ pub(crate) enum Place {
     Moved(u64),
 }
 
-/// The VMAs that one user of [`Mapping::peek_with`] has found lately. It is `struct sf_recent`.
+/// The VMAs that one user of [`Mapping::peek_with`] has found lately. It is `struct sf_vma_cache`.
 ///
 /// # Invariants
 ///
 /// It is all zeros, or as `sf_mm_peek` left it.
 #[derive(zerocopy_derive::FromZeros)]
 #[repr(C)]
-pub(crate) struct Recent {
+pub(crate) struct VmaCache {
     version: [u64; 2],
     count: u64,
     vmas: [usize; 8],
@@ -99,7 +99,7 @@ impl Mapping {
     /// Does the same, and for a recent VMA in a time that does not depend on how many there are.
     /// Context: any.
     #[inline]
-    pub(crate) fn peek_with(address: u64, recent: Option<&mut Recent>, _rcu: &Guard) -> Self {
+    pub(crate) fn peek_with(address: u64, recent: Option<&mut VmaCache>, _rcu: &Guard) -> Self {
         let mut out = MaybeUninit::uninit();
         // SAFETY: The guard shows the RCU section that it needs, `recent` is as it expects by that
         // type's invariant, and it writes every field.

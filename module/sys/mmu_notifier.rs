@@ -34,9 +34,9 @@ struct Unmapped {
 /// # Invariants
 ///
 /// C calls this callback, and no other, until `drop`.
-pub(crate) struct Watcher<L: Listener>(KBox<Callback<L>>);
+pub(crate) struct MmuNotifier<L: Listener>(KBox<Callback<L>>);
 
-impl<L: Listener> Watcher<L> {
+impl<L: Listener> MmuNotifier<L> {
     /// Context: module initialisation, once. A [`super::task_work::Runtime`] must outlive the result.
     pub(crate) fn new(_module: &'static ThisModule, value: L) -> Result<Self> {
         let func = Self::call;
@@ -61,7 +61,7 @@ impl<L: Listener> Watcher<L> {
 
     /// # Safety
     ///
-    /// `callback` is that of a watcher, and `event` a `struct sf_unmapped`.
+    /// `callback` is that of a notifier, and `event` a `struct sf_unmapped`.
     unsafe extern "C" fn call(callback: *mut c_void, event: *mut c_void) {
         // SAFETY: Both are valid for this call, as required, and `L` may be shared.
         let (callback, event) =
@@ -73,10 +73,10 @@ impl<L: Listener> Watcher<L> {
     }
 }
 
-impl<L: Listener> Drop for Watcher<L> {
+impl<L: Listener> Drop for MmuNotifier<L> {
     /// Context: task, may sleep.
     fn drop(&mut self) {
-        // SAFETY: Nothing else borrows the watcher, so no new watch can begin.
+        // SAFETY: Nothing else borrows the notifier, so no new watch can begin.
         unsafe { sf_watch_stop() }
     }
 }

@@ -7,7 +7,7 @@
 
 use super::{
     atomic::{Acquire, Atomic, Relaxed, Release},
-    cpu::{self, Cpu, IrqsOff, Waker},
+    cpu::{self, Cpu, IrqsOff, PollQueue},
     hotplug::{ForCpu, Hotplug, Online},
     memory::{self, NodeArray, Payer},
 };
@@ -156,7 +156,7 @@ pub(crate) struct Rings {
     rings: Online<[Ring; 2]>,
     /// The words that a writer gets.
     room: usize,
-    waker: Arc<Waker>,
+    pollers: Arc<PollQueue>,
     /// Makes its holder the only reader, and says which CPU to begin with.
     #[pin]
     reader: Mutex<usize>,
@@ -169,7 +169,7 @@ impl Rings {
         hotplug: &Arc<Hotplug>,
         bytes: usize,
         room: usize,
-        waker: Arc<Waker>,
+        pollers: Arc<PollQueue>,
     ) -> impl PinInit<Self, Error> + use<'_> {
         let (words, least) = (bytes / WORD, room.saturating_mul(3));
         let nested = (words / 8).max(least);
@@ -180,7 +180,7 @@ impl Rings {
                 false => return Err(ENOMEM),
             },
             room,
-            waker,
+            pollers,
             reader <- new_mutex!(0),
         })
     }
@@ -226,7 +226,7 @@ impl Rings {
             }
             ring.head.store(ring.advance(head, length), Release);
             if used < ring.watermark() && used.saturating_add(length) >= ring.watermark() {
-                self.waker.wake();
+                self.pollers.wake();
             }
         }
         ring.busy.store(0, Release);

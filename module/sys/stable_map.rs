@@ -40,12 +40,12 @@ impl Version {
 ///
 /// The version is [`Version::NONE`], or one in which a file with this inode was mapped.
 #[derive(FromZeros)]
-pub(crate) struct Sighting {
+pub(crate) struct MappedInode {
     version: Version,
     inode: u64,
 }
 
-impl Sighting {
+impl MappedInode {
     pub(crate) const NONE: Self = Self {
         version: Version::NONE,
         inode: 0,
@@ -85,33 +85,33 @@ impl<'a> StableMap<'a> {
     }
 
     /// Notes the file whose code is at an address, unless the map has changed by now.
-    pub(crate) fn sight(&self, address: u64) -> Option<Sighting> {
+    pub(crate) fn inode_at(&self, address: u64) -> Option<MappedInode> {
         let mapping = Mapping::peek(address, self.rcu);
         // The search reads the count last, after a barrier.
         let is_ours = mapping.kind() == Kind::FileText && sf_mm_version() == self.version;
-        Some(Sighting {
+        Some(MappedInode {
             version: self.version,
             inode: mapping.key().filter(|_| is_ours)?.inode,
         })
     }
 
-    /// Tells whether a sighting is from this state.
+    /// Tells whether `file` is from this state.
     #[inline]
-    pub(crate) fn has(&self, file: &Sighting) -> bool {
+    pub(crate) fn has(&self, file: &MappedInode) -> bool {
         file.version == self.version
     }
 
-    /// Tells whether a sighting is of no use to any walk from now on.
-    pub(crate) fn outdates(&self, file: &Sighting) -> bool {
+    /// Tells whether `file` is of no use to any walk from now on.
+    pub(crate) fn outdates(&self, file: &MappedInode) -> bool {
         let (then, now) = (file.version, self.version);
         then.serial == 0
             || then.stamp >> 32 != now.stamp >> 32
             || (then.serial == now.serial && then != now)
     }
 
-    /// Returns the key that the file has now, if the sighting is from this state.
+    /// Returns the key that the file has now, if it was found in this state.
     #[inline]
-    pub(crate) fn key(&self, file: &Sighting) -> Option<FileKey> {
+    pub(crate) fn key(&self, file: &MappedInode) -> Option<FileKey> {
         let mut key = MaybeUninit::uninit();
         // SAFETY: By the two invariants the file was mapped during this RCU section, and inodes and
         // superblocks outlast one. The call writes every field.

@@ -102,7 +102,7 @@ impl Slots for Locked<'_> {
 /// Leads to an entry without a search, for as long as that is in the cache. It holds no reference.
 #[derive(Clone, Copy, zerocopy_derive::FromZeros)]
 #[repr(C, packed(4))]
-pub(crate) struct Ticket {
+pub(crate) struct EntryHandle {
     id: u64,
     slot: u32,
 }
@@ -188,21 +188,21 @@ impl Cache {
     }
 
     /// There is none for a library inside another file, which depends on two entries. Context: any.
-    pub(crate) fn ticket(&self, entry: &CachedFile, rcu: &rcu::Guard) -> Option<Ticket> {
+    pub(crate) fn handle(&self, entry: &CachedFile, rcu: &rcu::Guard) -> Option<EntryHandle> {
         let is_it = |slot: &RcuSlot<CachedFile>| slot.get(rcu).is_some_and(|it| it.id == entry.id);
         let slot = self.sets.position(entry.key.inode, is_it)? as u32;
-        Some(Ticket { id: entry.id, slot }).filter(|_| !entry.key.is_member())
+        Some(EntryHandle { id: entry.id, slot }).filter(|_| !entry.key.is_member())
     }
 
-    /// Returns a ticket's entry, which may be stale by now. Context: any.
+    /// Returns a handle's entry, which may be stale by now. Context: any.
     #[inline]
     pub(crate) fn redeem<'a>(
         &'a self,
-        ticket: Ticket,
+        handle: EntryHandle,
         rcu: &'a rcu::Guard,
     ) -> Option<&'a CachedFile> {
-        let entry = self.sets.slots().get(ticket.slot as usize)?.get(rcu)?;
-        Some(&**entry).filter(|entry| entry.id == ticket.id)
+        let entry = self.sets.slots().get(handle.slot as usize)?.get(rcu)?;
+        Some(&**entry).filter(|entry| entry.id == handle.id)
     }
 
     /// Finds the entry for a reader, which it [narrows](CachedFile::narrow) to a library inside its file. Context: task.

@@ -11,9 +11,9 @@
 use super::{
     classify::{classify, is_code},
     frames::{Frames, Walked},
+    mapping_cache::Window,
     recipes::Scripts,
     script::{self, Files},
-    shortcuts::Window,
     trace::run,
     unwinder::{PerCpuCache, Unwinder},
 };
@@ -24,7 +24,7 @@ use crate::{
     },
     sys::{
         cpu,
-        mm::{Kind, Mapping, MmId, NoFault, Recent, ThreadId},
+        mm::{Kind, Mapping, MmId, NoFault, ThreadId, VmaCache},
         task::{self, UserRegs},
     },
     tables::{jit::spaces::Space, range::CodeRange},
@@ -100,7 +100,7 @@ struct Map<'a> {
     sources: Sources,
     on_miss: OnMiss,
     rcu: &'a rcu::Guard,
-    recent: &'a mut Recent,
+    recent: &'a mut VmaCache,
     /// A process with registered code has none, since that code comes and goes with no change of the map.
     window: Option<Window<'a>>,
     /// The last ranges that this walk had to search for. Stacks go back and forth between a few files.
@@ -243,8 +243,8 @@ pub(crate) fn walk(
             sources,
             on_miss,
             rcu: &rcu,
-            recent: &mut per_cpu.mappings,
-            window: (per_cpu.shortcuts.window(&unwinder.cache, &rcu))
+            recent: &mut per_cpu.vmas,
+            window: (per_cpu.mappings.window(&unwinder.cache, &rcu))
                 .filter(|_| registered.is_none()),
             seen: [None; SEEN],
             next: 0,

@@ -2,7 +2,7 @@
 
 //! The state that all walks share.
 
-use super::shortcuts::Shortcuts;
+use super::mapping_cache::MappingCache;
 use crate::{
     demand::Demand,
     sframe::{stack::Sources, walk::WalkCache},
@@ -11,7 +11,7 @@ use crate::{
         atomic::Relaxed,
         cpu,
         hotplug::{Hotplug, Scratch},
-        mm::Recent,
+        mm::VmaCache,
     },
     tables::{
         builder::Builder, cache::Cache, file::CachedFile, jit::spaces::Spaces,
@@ -23,8 +23,8 @@ use kernel::{prelude::*, sync::Arc};
 /// What the walks on one CPU leave for the next. Any of it is checked before it is used.
 #[derive(zerocopy_derive::FromZeros)]
 pub(crate) struct PerCpuCache {
-    pub(super) mappings: Recent,
-    pub(super) shortcuts: Shortcuts,
+    pub(super) vmas: VmaCache,
+    pub(super) mappings: MappingCache,
     pub(super) cache: WalkCache,
 }
 

@@ -94,39 +94,39 @@ bool sf_waiters_wait(atomic_t *wakeups, int seen, u64 nanoseconds)
 				 __ret = schedule_timeout(__ret)) >= 0;
 }
 
-struct sf_waker {
+struct sf_poll_queue {
 	struct irq_work work;
 	wait_queue_head_t queue;
 };
 
 static void wake(struct irq_work *work)
 {
-	wake_up_all(&container_of(work, struct sf_waker, work)->queue);
+	wake_up_all(&container_of(work, struct sf_poll_queue, work)->queue);
 }
 
-struct sf_waker *sf_waker_new(void)
+struct sf_poll_queue *sf_poll_queue_new(void)
 {
-	struct sf_waker *waker = kzalloc(sizeof(*waker), GFP_KERNEL);
+	struct sf_poll_queue *pollers = kzalloc(sizeof(*pollers), GFP_KERNEL);
 
-	if (waker) {
-		init_irq_work(&waker->work, wake);
-		init_waitqueue_head(&waker->queue);
+	if (pollers) {
+		init_irq_work(&pollers->work, wake);
+		init_waitqueue_head(&pollers->queue);
 	}
-	return waker;
+	return pollers;
 }
 
-void sf_waker_free(struct sf_waker *waker)
+void sf_poll_queue_free(struct sf_poll_queue *pollers)
 {
-	irq_work_sync(&waker->work);
-	kfree(waker);
+	irq_work_sync(&pollers->work);
+	kfree(pollers);
 }
 
-void sf_waker_wake(struct sf_waker *waker)
+void sf_poll_queue_wake(struct sf_poll_queue *pollers)
 {
-	irq_work_queue(&waker->work);
+	irq_work_queue(&pollers->work);
 }
 
-void sf_waker_poll(struct sf_waker *waker, struct file *file, struct poll_table_struct *table)
+void sf_poll_queue_poll(struct sf_poll_queue *pollers, struct file *file, struct poll_table_struct *table)
 {
-	poll_wait(file, &waker->queue, table);
+	poll_wait(file, &pollers->queue, table);
 }

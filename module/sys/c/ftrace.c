@@ -92,15 +92,15 @@ static void note_call(void *callback, void *argument)
 	struct sf_ftrace_request *request = argument;
 
 	if (current == READ_ONCE(tester))
-		set_bit(request->what, &tried);
+		set_bit(request->kind, &tried);
 	request->room = 0;
 }
 
 static struct sf_callback trial = { note_call };
 
-static size_t call(u32 what, void *subject, u64 *frames, size_t room)
+static size_t call(u32 kind, void *subject, u64 *frames, size_t room)
 {
-	struct sf_ftrace_request request = { what, subject, frames, room };
+	struct sf_ftrace_request request = { kind, subject, frames, room };
 	struct sf_callback *callback = smp_load_acquire(&handler);
 
 	callback->func(callback, &request);

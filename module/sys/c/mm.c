@@ -210,7 +210,7 @@ static noinline bool peek_during_change(struct mm_struct *mm, u64 address, struc
  * found under the same version was still in the map when that was read.
  */
 static struct vm_area_struct *look_up(struct mm_struct *mm, struct sf_version now, u64 address,
-				      struct sf_recent *recent)
+				      struct sf_vma_cache *recent)
 {
 	struct vm_area_struct *vma;
 
@@ -235,7 +235,7 @@ static struct vm_area_struct *look_up(struct mm_struct *mm, struct sf_version no
  * Describes an address of current's, in any context. The caller is in an RCU section. It takes no
  * lock, not even by trying: releasing the mmap lock or a VMA lock can wake a task.
  */
-void sf_mm_peek(u64 address, struct sf_recent *recent, struct sf_mapping *out)
+void sf_mm_peek(u64 address, struct sf_vma_cache *recent, struct sf_mapping *out)
 {
 	struct mm_struct *mm = current->mm;
 	struct inode *inode;

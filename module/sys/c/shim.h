@@ -43,10 +43,10 @@ bool sf_yield(bool at_once);
 bool sf_sleep_killable(unsigned int milliseconds);
 void sf_waiters_wake(atomic_t *wakeups);
 bool sf_waiters_wait(atomic_t *wakeups, int seen, u64 nanoseconds);
-struct sf_waker *sf_waker_new(void);
-void sf_waker_free(struct sf_waker *waker);
-void sf_waker_wake(struct sf_waker *waker);
-void sf_waker_poll(struct sf_waker *waker, struct file *file, struct poll_table_struct *table);
+struct sf_poll_queue *sf_poll_queue_new(void);
+void sf_poll_queue_free(struct sf_poll_queue *pollers);
+void sf_poll_queue_wake(struct sf_poll_queue *pollers);
+void sf_poll_queue_poll(struct sf_poll_queue *pollers, struct file *file, struct poll_table_struct *table);
 
 /* device.c */
 struct sf_device {
@@ -191,7 +191,7 @@ struct sf_version {
 	u64 stamp;
 };
 
-struct sf_recent {
+struct sf_vma_cache {
 	struct sf_version version;
 	u64 count;
 	struct vm_area_struct *vmas[8];
@@ -207,7 +207,7 @@ struct sf_thread_id {
 
 struct sf_thread_id sf_mm_thread_id(struct mm_struct *mm, struct task_struct *task);
 struct file *sf_vma_describe(struct vm_area_struct *vma, struct sf_mapping *out);
-void sf_mm_peek(u64 address, struct sf_recent *recent, struct sf_mapping *out);
+void sf_mm_peek(u64 address, struct sf_vma_cache *recent, struct sf_mapping *out);
 bool sf_mm_try_lock(struct mm_struct *mm);
 bool sf_mm_lock(struct mm_struct *mm);
 struct file *sf_mm_find(struct mm_struct *mm, u64 address, struct sf_mapping *out);
@@ -291,7 +291,7 @@ int sf_wakeup_attach(struct sf_callback *callback);
 void sf_wakeup_detach(struct sf_callback *callback);
 
 /* ftrace.c */
-enum sf_what { SF_CALLCHAIN, SF_DEFERRED, SF_MAPPED, SF_SHARED, SF_INTEREST, SF_RELEASE };
+enum sf_hook_kind { SF_CALLCHAIN, SF_DEFERRED, SF_MAPPED, SF_SHARED, SF_INTEREST, SF_RELEASE };
 
 struct sf_mapped {
 	struct sf_mapping mapping;
@@ -299,7 +299,7 @@ struct sf_mapped {
 };
 
 struct sf_ftrace_request {
-	u32 what;
+	u32 kind;
 	void *subject;
 	u64 *frames;
 	size_t room;

@@ -16,12 +16,12 @@ use self::{
 use crate::{
     kvmalloc::zeros,
     semaphore,
-    sframe::{abi, table::Table, Error as Fault},
+    sframe::{self, abi, table::Table},
     sys::{
         cpu,
         fork::ForkedChild,
         mm::{Kind, MmId},
-        mmu_notifier::{Listener, Watcher},
+        mmu_notifier::{Listener, MmuNotifier},
         task, ARCH,
     },
 };
@@ -47,7 +47,7 @@ impl Listener for Arc<Spaces> {
 
 /// What changes the [`Spaces`].
 pub(crate) struct Jit {
-    watcher: Watcher<Arc<Spaces>>,
+    notifier: MmuNotifier<Arc<Spaces>>,
     quotas: Pin<KBox<Quotas>>,
 }
 
@@ -71,7 +71,7 @@ impl Jit {
     /// Context: module initialisation.
     pub(crate) fn new(module: &'static ThisModule, spaces: Arc<Spaces>) -> Result<Arc<Self>> {
         let jit = Self {
-            watcher: Watcher::new(module, spaces)?,
+            notifier: MmuNotifier::new(module, spaces)?,
             quotas: Quotas::new()?,
         };
         Ok(Arc::new(jit, GFP_KERNEL)?)
@@ -79,7 +79,7 @@ impl Jit {
 
     /// Context: any.
     fn spaces(&self) -> &Spaces {
-        self.watcher.listener()
+        self.notifier.listener()
     }
 
     /// Copies a section from the current process and compiles it. Context: task, may sleep.
@@ -96,7 +96,7 @@ impl Jit {
         // Until the table is charged, only the semaphore bounds its memory.
         let _permit = semaphore::JIT.acquire(u64::MAX)?;
         let table = Table::from_sframe(ARCH, &section, code.table, text.clone());
-        let table = table.map_err(|fault: Fault| {
+        let table = table.map_err(|fault: sframe::Error| {
             if fault.is_transient() {
                 ENOMEM
             } else {
@@ -120,7 +120,7 @@ impl Jit {
         if !is_mapped(&text) {
             return Err(EFAULT);
         }
-        let mm = self.watcher.watch_current()?;
+        let mm = self.notifier.watch_current()?;
         self.spaces().add(mm, &[new.clone()], &self.quotas)?;
         // An unmap from now on is seen by the watch, and one since the first look by this one.
         if !is_mapped(&text) {
@@ -167,7 +167,7 @@ impl Jit {
         if copies.is_empty() {
             return Ok(());
         }
-        let mm = self.watcher.watch_current()?;
+        let mm = self.notifier.watch_current()?;
         self.spaces().add(mm, &copies, &self.quotas)
     }
 }

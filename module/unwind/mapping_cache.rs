@@ -12,10 +12,10 @@ use crate::{
     sys::{
         hash,
         mm::{Kind, Mapping, Place},
-        stable_map::{Sighting, StableMap},
+        stable_map::{MappedInode, StableMap},
     },
     tables::{
-        cache::{Cache, Ticket},
+        cache::{Cache, EntryHandle},
         file::CachedFile,
         range::CodeRange,
     },
@@ -31,15 +31,15 @@ const WINDOW: usize = 8;
 #[derive(FromZeros)]
 #[repr(C, align(64))]
 struct Line {
-    file: Sighting,
+    file: MappedInode,
     start: u64,
     end: u64,
     bias: u64,
-    entry: Ticket,
+    entry: EntryHandle,
 }
 
 #[derive(FromZeros)]
-pub(super) struct Shortcuts {
+pub(super) struct MappingCache {
     lines: [Line; (1 << INDEX_BITS) + WINDOW],
     /// Says which line goes when none is free.
     turn: usize,
@@ -55,7 +55,7 @@ pub(super) struct Window<'a> {
     checked: u8,
 }
 
-impl Shortcuts {
+impl MappingCache {
     /// There is none while the map is being changed.
     #[inline]
     pub(super) fn window<'a>(
@@ -94,7 +94,7 @@ impl<'a> Window<'a> {
                 entry
             }
             _ => {
-                line.file = Sighting::NONE;
+                line.file = MappedInode::NONE;
                 return None;
             }
         };
@@ -113,10 +113,10 @@ impl<'a> Window<'a> {
         // `prctl` changes the place of moved text with no change of the map.
         let is_plain =
             mapping.kind() == Kind::FileText && matches!(mapping.place(), Place::Offset(_));
-        let entry = is_plain.then(|| self.cache.ticket(entry, self.map.rcu()))??;
+        let entry = is_plain.then(|| self.cache.handle(entry, self.map.rcu()))??;
         let core::ops::Range { start, end } = mapping.range();
         let line = Line {
-            file: self.map.sight(start)?,
+            file: self.map.inode_at(start)?,
             start,
             end,
             bias,
