@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::capture::{Module, SharedCapture};
 use super::kernel::MAX_FUNCTION_SIZE;
+use super::module_stubs;
 
 /// A function, named as kallsyms has it, or none.
 pub(super) type Answer = Option<(Range<u64>, String)>;
@@ -31,7 +32,8 @@ impl KernelNames {
 }
 
 pub(super) fn ask(module: Option<&dyn Module>, address: u64) -> Option<Answer> {
-    Some(parse(&module?.kernel_symbol(address)?, address))
+    let function = parse(&module?.kernel_symbol(address)?, address);
+    Some(module_stubs::correct(function, address))
 }
 
 /// Reads `NAME+0xOFFSET/0xSIZE`, after which a module's name may stand in brackets.

@@ -29,6 +29,7 @@ mod kernel_names;
 mod live;
 mod mapping;
 mod mini_debug_info;
+mod module_stubs;
 mod modules;
 mod moved_text;
 mod names;

@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 
 use super::kernel::{self, MAX_FUNCTION_SIZE};
+use super::module_stubs;
 
 /// A loaded module.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,6 +65,11 @@ pub(super) fn functions(
     kallsyms: impl BufRead,
 ) -> Vec<(Module, Functions)> {
     let mut symbols = kernel::loaded_symbols(kallsyms);
+    symbols.extend(
+        modules
+            .iter()
+            .filter_map(|it| module_stubs::symbol(&it.name)),
+    );
     symbols.sort();
     let own = |module: &Module| (module.clone(), module.functions(&symbols));
     modules.iter().map(own).collect()

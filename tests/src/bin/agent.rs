@@ -263,10 +263,12 @@ fn names_all_with(capabilities: Vec<libc::c_ulong>) -> Result<bool> {
         Ok(count("", "getppid")? + count("", "[kernel]")? > 0)
     })?;
     agent.stop()?;
+    let nameless = folded("")?.into_iter().find(|it| it.0.contains("[kernel]"));
+    diag!("a stack that lacks a name of the kernel's: {nameless:?}");
     let found = [
         count("--comm app", ";work")?,
         count("--comm python3", "<module>")?,
-        u64::from(count("", "[kernel]")? == 0),
+        u64::from(nameless.is_none()),
     ];
     diag!("{found:?}");
     Ok(!found.contains(&0))
