@@ -142,7 +142,7 @@ impl Sideband {
             others.extend(stream.ok().flatten());
         }
         others.into_iter().try_for_each(|it| self.pump.add(it))?;
-        Ok(Some(Witness { event, opened }))
+        Ok(Some(Witness { event, cpu, opened }))
     }
 
     /// Passes on the records of these processes too, if it follows a family.

@@ -9,6 +9,7 @@ use perf_event_open_sys::bindings as perf;
 use zerocopy::IntoBytes;
 
 use super::now;
+use crate::sys;
 
 /// What [`counts`] reads.
 pub const READ_FORMAT: u64 = (perf::PERF_FORMAT_TOTAL_TIME_ENABLED | perf::PERF_FORMAT_LOST) as u64;
@@ -23,19 +24,67 @@ pub fn counts(mut event: &File) -> io::Result<(u64, u64)> {
 /// The first of the events that were put on a CPU, all of which end together.
 pub struct Witness {
     pub event: Arc<File>,
+    pub cpu: u16,
     pub opened: u64,
 }
 
 impl Witness {
     /// Returns when it ended, if it has: the time for which it was enabled then stands still.
     pub fn end(&self) -> Option<u64> {
-        let enabled = || counts(&self.event).map_or(0, |(enabled, _)| enabled);
-        let first = enabled();
-        // Two reads may fall within one step of a coarse clock.
-        let stands_still = enabled() == first && {
-            std::thread::sleep(Duration::from_micros(100));
-            enabled() == first
-        };
-        stands_still.then(|| now().min(self.opened + first))
+        let last = last_time(|| time_enabled(&self.event), || open_clock(self.cpu))?;
+        Some(now().min(self.opened + last))
+    }
+}
+
+fn time_enabled(event: &File) -> u64 {
+    counts(event).map_or(0, |(enabled, _)| enabled)
+}
+
+/// Returns a way to read how far a CPU's clock has moved since this call, unless the CPU is offline.
+fn open_clock(cpu: u16) -> Option<impl FnMut() -> u64> {
+    let attr = perf::perf_event_attr {
+        type_: perf::PERF_TYPE_SOFTWARE,
+        config: perf::PERF_COUNT_SW_DUMMY.into(),
+        read_format: READ_FORMAT,
+        ..Default::default()
+    };
+    let event = sys::perf_event_open(attr, -1, cpu.into()).ok()?;
+    Some(move || time_enabled(&event))
+}
+
+/// Returns an event's time if that stands still while its CPU's clock moves on. The clock itself can
+/// stand still until the next tick, where the kernel does not trust the TSC.
+fn last_time<C: FnMut() -> u64>(
+    mut enabled: impl FnMut() -> u64,
+    open_clock: impl FnOnce() -> Option<C>,
+) -> Option<u64> {
+    /// Only a CPU that has gone offline meanwhile lets all of these pass.
+    const MOST_MILLISECONDS: usize = 1000;
+    let first = enabled();
+    if enabled() != first {
+        return None;
+    }
+    if let Some(mut clock) = open_clock() {
+        for _ in (0..MOST_MILLISECONDS).take_while(|_| clock() == 0) {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+    (enabled() == first).then_some(first)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::last_time;
+
+    #[test]
+    fn a_clock_that_stands_still_between_ticks_ends_no_event() {
+        let reads = Cell::new(0);
+        let coarse = || reads.replace(reads.get() + 1) / 8;
+        assert_eq!(last_time(|| 5 + coarse(), || Some(coarse)), None);
+        reads.set(0);
+        assert_eq!(last_time(|| 5, || Some(coarse)), Some(5));
+        assert_eq!(last_time(|| 5, || None::<fn() -> u64>), Some(5));
     }
 }
