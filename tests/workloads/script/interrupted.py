@@ -19,10 +19,30 @@ import signal
 import sys
 import tokenize
 import unittest
+import weakref
 
 SUITE = "generators dataclasses contextlib coroutines collections statistics asyncgen descr"
 # Tests with these words start threads or processes, raise other signals, or take minutes.
 UNFIT = ("thread", "warn", "signal", "kde", "slots")
+
+# If a finalizer runs because a coroutine has returned, Python 3.13's handler reads None as a code
+# object, and can crash. So what has a finalizer in Python is kept until its piece of work is done.
+kept: list[object] = []
+
+
+def keep_on(owner: type, method: str) -> None:
+    """Has a method keep its object and its arguments."""
+    original = getattr(owner, method)
+
+    def keeping(*arguments: object) -> object:
+        kept.append(arguments)
+        return original(*arguments)
+
+    setattr(owner, method, keeping)
+
+
+keep_on(asyncio.StreamWriter, "close")
+keep_on(weakref.WeakSet, "add")
 
 
 def library():
@@ -94,6 +114,7 @@ def main(count):
         signal.setitimer(signal.ITIMER_VIRTUAL, interval, interval)
         for piece in work():
             piece()
+            kept.clear()
             count -= written.read().count(b"(most recent")
             if count <= 0:
                 break

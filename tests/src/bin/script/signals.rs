@@ -4,11 +4,9 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::process::Command;
 
 use anyhow::{bail, ensure, Result};
-use nix::sys::signal::Signal;
-use sframe_unwind_tests::{diag, full, report, workload, Sample};
+use sframe_unwind_tests::{diag, full, record, workload, Sample};
 
 use crate::marks::{end, script, ScriptFrame};
 use crate::python::python;
@@ -40,55 +38,37 @@ fn agree(ours: &[ScriptFrame], printed: &[ScriptFrame], is_cut: bool) -> bool {
         })
 }
 
-/// Runs the script for `count` signals, and returns each sample with the stack that was printed.
-///
-/// The handler does not check a frame that is being linked or freed, and now and then dies of one
-/// (CPython's issue 140815). Then there are fewer, as the stack that it left unfinished does not count.
-fn interrupted(count: usize) -> Result<Vec<(Sample, String)>> {
-    let script = workload("script-interrupted.py");
-    let output = Command::new("sframe")
-        .args(["record", "-e", "signal:signal_deliver", "--"])
-        .args([&python(), &script, &count.to_string()])
-        .output()?;
-    diag!("{}", String::from_utf8_lossy(&output.stderr));
-    let mut samples = report("perf.data")?.samples;
+pub fn python_at_any_instruction() -> Result<()> {
+    let count = if full() { 12_000 } else { 1_000 };
+    let command = [
+        &python(),
+        &workload("script-interrupted.py"),
+        &count.to_string(),
+    ];
+    let profile = record(
+        &["-e", "signal:signal_deliver"],
+        &command.map(String::as_str),
+    )?;
+    let mut samples = profile.samples;
     samples.sort_by_key(|sample| sample.time);
-    let printed = String::from_utf8_lossy(&fs::read("stacks")?).into_owned();
-    let stacks = printed.split("Stack (most recent call first):\n").skip(1);
-    let mut stacks = Vec::from_iter(stacks.map(str::to_owned));
-
-    let outermost = printed.lines().last().and_then(parse);
-    let is_finished = outermost.is_some_and(|it| it.0 == "<module>" && it.1 == Some(script));
-    if output.status.code() == Some(128 + Signal::SIGSEGV as i32) && !is_finished {
-        diag!("the handler died after {:?}", stacks.pop());
-        // The timer's last signal, and SIGSEGV.
-        samples.truncate(samples.len().saturating_sub(2));
-    } else {
-        ensure!(output.status.success(), "{}", output.status);
-    }
+    let printed = fs::read_to_string("stacks")?;
+    let stacks: Vec<_> = printed
+        .split("Stack (most recent call first):\n")
+        .skip(1)
+        .collect();
     ensure!(
         samples.len() == stacks.len(),
         "{} samples for {} signals",
         samples.len(),
         stacks.len()
     );
-    Ok(samples.into_iter().zip(stacks).collect())
-}
 
-pub fn python_at_any_instruction() -> Result<()> {
-    const MOST_RUNS: usize = 4;
-    let wanted = if full() { 12_000 } else { 1_000 };
-    let (mut counts, mut total) = (BTreeMap::<_, usize>::new(), 0);
-    for _ in 0..MOST_RUNS {
-        for (sample, stack) in interrupted(wanted - total)? {
-            *counts.entry(compare(&sample, &stack)?).or_default() += 1;
-            total += 1;
-        }
-        if total >= wanted {
-            break;
-        }
+    let mut counts = BTreeMap::<_, usize>::new();
+    for (sample, stack) in samples.iter().zip(stacks) {
+        let outcome = compare(sample, stack)?;
+        *counts.entry(outcome).or_default() += 1;
     }
-    ensure!(total >= wanted, "the handler died {MOST_RUNS} times");
+    let total = samples.len();
     diag!("of {total} stacks, none has a wrong frame: {counts:?}");
     let count = |outcome| counts.get(&outcome).copied().unwrap_or(0);
     // A short run has too few for a share of one in a thousand.
