@@ -114,14 +114,20 @@ fn tally(name: &'static str) -> Result<Tally> {
     Ok(done[name].clone())
 }
 
-fn no_wrong_frame(name: &'static str) -> Result<()> {
-    let tally = tally(name)?;
+/// Prints a program's tally, and fails on a wrong frame. Returns how many stacks are complete, and of how many.
+fn judge(tally: &Tally) -> Result<(u64, u64)> {
     let (total, complete) = (tally.all.total(), tally.all.get(Verdict::Complete));
     diag!("{total} instructions, {complete} with a complete stack");
     tally.print_findings(Verdict::Incomplete);
     tally.print_findings(Verdict::Wrong);
     let wrong = tally.all.get(Verdict::Wrong);
     ensure!(wrong == 0, "{wrong} stacks have a wrong frame");
+    Ok((complete, total))
+}
+
+fn no_wrong_frame(name: &'static str) -> Result<()> {
+    let tally = tally(name)?;
+    let (complete, _) = judge(&tally)?;
     // A compiler that does not find mold in the folder it is given uses its usual linker.
     let file = fs::read(workload(&format!("oracle/{name}")))?;
     let is_molds = file.windows(5).any(|text| text == b"mold ");
@@ -131,15 +137,20 @@ fn no_wrong_frame(name: &'static str) -> Result<()> {
         !name.ends_with("_sframe") || tally.sources.contains(&Source::SFrame),
         "SFrame was never used"
     );
-    // Only the long form comes to glibc's jumps and switches, where some aarch64 stacks must end.
-    let excused = match full() && cfg!(target_arch = "aarch64") {
-        true => tally.cut_short_in("libc.so.6"),
-        false => 0,
-    };
-    ensure!(
-        !name.ends_with("_debug_frame") || complete + excused == total,
-        "some stacks are not complete"
-    );
+    if name.ends_with("_debug_frame") {
+        // The long form on aarch64 comes to glibc's jumps, amid which no table gives the true stack.
+        let is_long_aarch64 = full() && cfg!(target_arch = "aarch64");
+        let cut_short = tally.all.total() - complete;
+        ensure!(
+            cut_short
+                == if is_long_aarch64 {
+                    tally.lost_in_jumps
+                } else {
+                    0
+                },
+            "some stacks are not complete"
+        );
+    }
     Ok(())
 }
 
@@ -147,12 +158,7 @@ fn no_wrong_frame(name: &'static str) -> Result<()> {
 fn musl() -> Result<()> {
     stay_on_this_cpu()?;
     let tally = tracer::trace(&[&workload("unusual/musl-steps")], Start::Program, false)?;
-    let (total, complete) = (tally.all.total(), tally.all.get(Verdict::Complete));
-    diag!("{total} instructions, {complete} with a complete stack");
-    tally.print_findings(Verdict::Incomplete);
-    tally.print_findings(Verdict::Wrong);
-    let wrong = tally.all.get(Verdict::Wrong);
-    ensure!(wrong == 0, "{wrong} stacks have a wrong frame");
+    let (complete, total) = judge(&tally)?;
     // A debug kernel gets no further than the code before `main`.
     ensure!(
         module::is_debug_kernel() || complete * 10 >= total * 8,
@@ -165,12 +171,8 @@ fn musl() -> Result<()> {
 fn assembly() -> Result<()> {
     stay_on_this_cpu()?;
     for name in ["unusual/assembly-steps", "unusual/assembly-steps-fp"] {
-        let tally = tracer::trace(&[&workload(name)], Start::Program, false)?;
-        let (total, complete) = (tally.all.total(), tally.all.get(Verdict::Complete));
-        diag!("{name}: {total} instructions, {complete} with a complete stack");
-        tally.print_findings(Verdict::Incomplete);
-        tally.print_findings(Verdict::Wrong);
-        ensure!(complete == total, "some stacks are not whole");
+        let (complete, total) = judge(&tracer::trace(&[&workload(name)], Start::Program, false)?)?;
+        ensure!(complete == total, "some stacks of {name} are not whole");
     }
     Ok(())
 }

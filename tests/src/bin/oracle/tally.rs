@@ -129,6 +129,8 @@ pub struct Tally {
     pub places: BTreeMap<&'static str, Counts>,
     /// The kinds of rule that were applied in complete stacks.
     pub sources: BTreeSet<Source>,
+    /// The stacks that are cut short within a jump of glibc's, where its table misleads gimli too.
+    pub lost_in_jumps: u64,
     findings: BTreeMap<(Verdict, String, End), Finding>,
 }
 
@@ -162,6 +164,10 @@ impl Tally {
         if verdict == Verdict::Complete {
             return;
         }
+        let is_in_jump = second.is_some() && seen.location.image.name() == "libc.so.6";
+        let theirs = &seen.reference;
+        let misleads = theirs.is_unreadable || truths().all(|truth| *truth != theirs.addresses);
+        self.lost_in_jumps += u64::from(is_in_jump && misleads);
         let function = format!("{}: {}", seen.location.image.name(), seen.location.function);
         let finding = self
             .findings
@@ -185,14 +191,6 @@ impl Tally {
             ours.addresses.extend(&theirs.addresses);
             ours.example.clone_from(&theirs.example);
         }
-    }
-
-    /// Counts the instructions in a file whose stacks are not complete.
-    pub fn cut_short_in(&self, file: &str) -> u64 {
-        (self.findings.iter())
-            .filter(|((_, function, _), _)| function.starts_with(file))
-            .map(|(_, finding)| finding.count)
-            .sum()
     }
 
     pub fn print_places(&self) {
