@@ -74,6 +74,7 @@ pub fn judge(what: &str, bytes: i64, least: i64, most: i64) -> Result<()> {
 
 /// Waits out what the kernel frees late, such as after a grace period.
 fn settled() -> Result<Nodes> {
+    empty_quarantine()?;
     let mut last = not_the_kernels()?;
     wait_until("the kernel's use of memory is steady", || {
         thread::sleep(Duration::from_millis(250));
@@ -82,6 +83,16 @@ fn settled() -> Result<Nodes> {
         Ok(pairs.all(|(before, now)| (before - now).abs() <= MIB / 8))
     })?;
     Ok(last)
+}
+
+/// KASAN holds on to what is freed, until its slab cache is told to shrink.
+fn empty_quarantine() -> Result<()> {
+    if module::is_debug_kernel() {
+        for cache in fs::read_dir("/sys/kernel/slab")? {
+            fs::write(cache?.path().join("shrink"), "1")?;
+        }
+    }
+    Ok(())
 }
 
 /// Returns the memory that is free, also on a CPU's own lists, or that processes and files have.

@@ -24,12 +24,6 @@ fn online_cpus() -> Result<usize> {
     Ok(online)
 }
 
-/// What the kernel may take for itself. A debug kernel pads and notes each allocation, and keeps what
-/// is freed in quarantine.
-fn slack() -> i64 {
-    MIB * if module::is_debug_kernel() { 8 } else { 4 }
-}
-
 fn idle_module_takes_memory_for_online_cpus() -> Result<()> {
     let online = online_cpus()? as i64;
     let taken = footprint::median(|| {
@@ -39,7 +33,7 @@ fn idle_module_takes_memory_for_online_cpus() -> Result<()> {
     let code = fs::read_to_string("/sys/module/sframe_unwind/coresize")?;
     let taken = taken.values().sum::<i64>() - code.trim().parse::<i64>()?;
     // Scratch space for the CPUs that are offline would take 16 MiB more.
-    footprint::judge("beside its code", taken, -MIB, online * MIB / 2 + slack())
+    footprint::judge("beside its code", taken, -MIB, online * MIB / 2 + 4 * MIB)
 }
 
 fn rings_take_the_buffer_size_for_online_cpus() -> Result<()> {
@@ -69,6 +63,6 @@ fn recording_takes_memory_for_online_cpus() -> Result<()> {
         Ok([(0, taken.values().sum::<i64>() - built)].into())
     })?;
     // Rings for the offline CPUs would take 124 MiB.
-    let most = rings * 3 / 2 + slack();
+    let most = rings * 3 / 2 + 4 * MIB;
     footprint::judge("the recording", beside_tables[&0], rings - MIB, most)
 }
