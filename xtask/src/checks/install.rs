@@ -97,18 +97,23 @@ pub fn packages(root: &Root) -> Result<()> {
     let (sh, arch) = (build::shell()?, Arch::HOST);
     let work = sh.create_dir("target/packages")?;
     let (archive, disk) = (work.join("root.tar"), work.join("root.img"));
-    let files = [
+    let (oldest, newest) = (
+        Release::get(root, Series::OF_SUITE)?,
+        Release::get(root, Series::newest())?,
+    );
+    let mut files = newest.headers(arch)?;
+    files.extend([
         debs::module(root)?,
         debs::command(root, arch)?,
         selftests::archive(root, arch)?,
         crate::checkout().join("xtask/src/checks/packages.sh"),
-    ];
-    let quoted = files.map(|file| step::quote(&file.to_string_lossy()));
-    let release = Release::get(root, Series::OF_SUITE)?;
-    let kernel = format!("{}-cloud-{}", release.abi(), arch.debian());
+    ]);
+    let quoted = Vec::from_iter(files.iter().map(|it| step::quote(&it.to_string_lossy())));
+    let kernels = [oldest, newest].map(|it| format!("{}-cloud-{}", it.abi(), arch.debian()));
+    let kernels = kernels.join(" ");
     let hooks = [
         format!("--customize-hook=copy-in {} /opt", quoted.join(" ")),
-        format!("--customize-hook=chroot \"$1\" sh /opt/packages.sh build {kernel}"),
+        format!("--customize-hook=chroot \"$1\" sh /opt/packages.sh build {kernels}"),
     ];
     let (mmdebstrap, mirror) = (host::mmdebstrap(&sh), host::debian_mirror(&sh));
     let bootstrap = cmd!(

@@ -1,7 +1,7 @@
 #!/bin/sh
 # What a user does with the packages in /opt, in a fresh Debian system.
 #
-#	packages.sh build KERNEL	on the host, where compiling is quick
+#	packages.sh build KERNEL NEWEST	on the host, where compiling is quick
 #	packages.sh use			in a guest that runs KERNEL
 
 set -eux
@@ -23,12 +23,27 @@ build() {
 	# /dev/pts from being unmounted.
 	unshare --net apt-get install --yes --no-install-recommends -o Dpkg::Use-Pty=0 ./sframe-unwind-dkms_*.deb
 	echo "DKMS took $(($(date +%s) - start)) s" >took
+	is_built "$1"
+	builds_for_new_headers "$2"
+	skips "$1" 6.1.0-old 'too old' :
+	skips "$1" 6.18.0-broken 'does not build' 'echo "#error" >>include/generated/autoconf.h'
+}
+
+is_built() {
 	modinfo -k "$1" --field signer sframe_unwind | grep DKMS || {
 		cat /var/cache/sframe-unwind-dkms/*.log
 		exit 1
 	}
-	skips "$1" 6.1.0-old 'too old' :
-	skips "$1" 6.18.0-broken 'does not build' 'echo "#error" >>include/generated/autoconf.h'
+}
+
+# Installs the headers of the newest kernel for a while. They lack only the package with their copyright file.
+builds_for_new_headers() {
+	dpkg --force-depends --install linux-*.deb
+	depmod "$1"
+	is_built "$1"
+	dkms remove -k "$1" "$(dkms status -k "$1" | cut -d, -f1)"
+	for file in linux-*.deb; do dpkg-deb --field "$file" Package; done | xargs dpkg --purge
+	rm -rf "/lib/modules/$1"
 }
 
 # skips KERNEL RELEASE MESSAGE COMMAND: spoils a copy of the headers, and runs the hook of their installation.

@@ -110,6 +110,12 @@ impl Release {
         self.dir.join("debian/patches")
     }
 
+    /// The cached packages that a module for `arch` is built against.
+    pub fn headers(&self, arch: Arch) -> Result<Vec<PathBuf>> {
+        let [headers @ .., _image] = packages(self.series, &self.abi, arch);
+        self.debs(&headers)
+    }
+
     /// The cached files of `packages`.
     fn debs(&self, packages: &[String]) -> Result<Vec<PathBuf>> {
         let files = Shell::new()?.read_dir(self.dir.join("debs"))?;
