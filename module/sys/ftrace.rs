@@ -98,7 +98,7 @@ impl<S: Replacement> FtraceHooks<S> {
     /// `callback` is installed, and `request` is a `struct sf_ftrace_request` as `ftrace.c` makes it.
     unsafe extern "C" fn call(callback: *mut c_void, request: *mut c_void) {
         // SAFETY: Both are valid for this call, and so is what the request points at: the
-        // registers, mapping or key that go with `what`, and for a walk `room` words that are ours.
+        // registers, mapping or key that go with `kind`, and for a walk `room` words that are ours.
         unsafe {
             let replacement = &(*callback.cast::<Callback<S>>()).value;
             let request = &mut *request.cast::<Request>();

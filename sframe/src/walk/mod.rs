@@ -416,7 +416,8 @@ impl<M: Memory> Walker<'_, M> {
         code: &mut impl CodeMap,
         trace: &mut Trace<'_>,
     ) -> Result<(), Stop> {
-        if trace.len == 0 || trace.sources.first() == Some(&(Source::FramePointer as u8)) {
+        let is_scanned = trace.sources.first() == Some(&(Source::FramePointer as u8));
+        if trace.len == 0 || is_scanned || self.doubts_first_row {
             return Err(End::BadStack.into());
         }
         let budget = self.scan_budget;
