@@ -41,6 +41,7 @@ fn time_enabled(event: &File) -> u64 {
 }
 
 /// Returns a way to read how far a CPU's clock has moved since this call, unless the CPU is offline.
+/// If no event can be opened for another reason, that clock seems never to move.
 fn open_clock(cpu: u16) -> Option<impl FnMut() -> u64> {
     let attr = perf::perf_event_attr {
         type_: perf::PERF_TYPE_SOFTWARE,
@@ -48,8 +49,10 @@ fn open_clock(cpu: u16) -> Option<impl FnMut() -> u64> {
         read_format: READ_FORMAT,
         ..Default::default()
     };
-    let event = sys::perf_event_open(attr, -1, cpu.into()).ok()?;
-    Some(move || time_enabled(&event))
+    match sys::perf_event_open(attr, -1, cpu.into()) {
+        Err(error) if error.raw_os_error() == Some(libc::ENODEV) => None,
+        event => Some(move || event.as_ref().map_or(0, time_enabled)),
+    }
 }
 
 /// Returns an event's time if that stands still while its CPU's clock moves on. The clock itself can
@@ -58,8 +61,8 @@ fn last_time<C: FnMut() -> u64>(
     mut enabled: impl FnMut() -> u64,
     open_clock: impl FnOnce() -> Option<C>,
 ) -> Option<u64> {
-    /// Only a CPU that has gone offline meanwhile lets all of these pass.
-    const MOST_MILLISECONDS: usize = 1000;
+    /// Many ticks. They all pass only if the clock cannot be read, or its CPU has just gone offline.
+    const MOST_MILLISECONDS: usize = 200;
     let first = enabled();
     if enabled() != first {
         return None;
