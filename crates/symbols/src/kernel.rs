@@ -8,7 +8,7 @@ use std::os::unix::fs::FileExt;
 use super::elf::{self, Facts};
 use super::table::Table;
 use super::timeline::Timeline;
-use super::{live, Listing};
+use super::{live, module_stubs, modules, Listing};
 
 /// kallsyms has no sizes. This keeps a module's last function from claiming all that follows it.
 pub(super) const MAX_FUNCTION_SIZE: u64 = 1 << 17;
@@ -23,7 +23,9 @@ pub fn boot_id() -> String {
 
 /// Returns at least the kernel's symbols for `wanted`. A module's have `\t[MODULE]` appended.
 pub(super) fn symbols(wanted: RangeInclusive<u64>) -> Table {
-    table(kallsyms(), wanted)
+    let modules = modules::loaded().into_iter();
+    let stubs = modules.filter_map(|module| module_stubs::symbol(&module.name));
+    table(kallsyms().chain(stubs), wanted)
 }
 
 /// Returns those that have not changed since the boot.
