@@ -103,7 +103,8 @@ fn another_process_with_the_same_words_gets_its_own_frames() {
 
 #[test]
 fn stacks_that_change_at_random_are_walked_as_without_a_cache() {
-    let mut reused = 0;
+    // With a cache that is kept, and with one that is often new.
+    let mut reused = [0; 2];
     for seed in 0..120 {
         let (mut rng, arch) = (Rng::with_seed(seed), ARCHS[seed as usize % 2]);
         let mut process = with_records(arch);
@@ -118,7 +119,7 @@ fn stacks_that_change_at_random_are_walked_as_without_a_cache() {
         process.put(16 * frames, &[START; 16]);
         for round in 0..60 {
             // An older cache would mostly rest.
-            if seed >= 40 && round % 6 == 0 {
+            if seed >= 40 && round % 4 == 0 {
                 CACHE.with_borrow_mut(|cache| cache.zero());
             }
             for _ in 0..rng.usize(..3) {
@@ -132,8 +133,11 @@ fn stacks_that_change_at_random_are_walked_as_without_a_cache() {
             process.depth = rng.choice([2000, 2000, 2000, 30]).unwrap();
             process.memory.absent = (rng.u8(..8) == 0).then(|| STACK + 8 * rng.u64(..2 * frames));
             process.walk(rng.choice([PLAIN, SPECIAL]).unwrap());
-            reused += usize::from(process.cached_cost.0 > 0);
+            reused[usize::from(seed >= 40)] += usize::from(process.cached_cost.0 > 0);
         }
     }
-    assert!(reused > 500, "only {reused} walks met the last stack");
+    assert!(
+        reused[0] > 50 && reused[1] > 850,
+        "only {reused:?} walks met the last stack"
+    );
 }

@@ -281,10 +281,12 @@ fn preemption_and_signal_handlers() -> Result<()> {
     handled.select("for the fault itself", 1, is_the_fault)?;
     // A signal to preempt the goroutine may come while it panics.
     handled.all("leads through the signal frame", |sample| {
-        let panics = chain(sample)
-            .iter()
-            .any(|it| it.starts_with("runtime.sigpanic"));
-        is_the_fault(sample) || panics
+        let chain = from(sample, "runtime.sigtramp").unwrap_or_default();
+        let handler_and_on = &sample.user[sample.user.len() - chain.len()..];
+        let is_panic =
+            |pair: &[&str]| pair[0].starts_with("runtime.sigpanic") && pair[1] == "main.fault";
+        handler_and_on[1].is_from("signal")
+            && (is_the_fault(sample) || chain[2..].windows(2).any(is_panic))
     })?;
     expect(&handled, "main.fault", &[&["main.recovers"], &MAIN])
 }

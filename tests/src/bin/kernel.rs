@@ -79,6 +79,10 @@ fn loads_for_root_alone() -> Result<()> {
         !module::is_loaded() && complaint.contains("sudo modprobe"),
         "a user gets: {complaint}"
     );
+    let doctor = output(&words("AS_USER perfmon sframe doctor"))?;
+    let advice = String::from_utf8_lossy(&doctor.stdout);
+    let mut failures = advice.lines().filter(|line| line.starts_with("FAIL"));
+    ensure!(failures.any(|it| it.contains("modprobe")), "{advice}");
     sframe(&["record", "--", "true"])?;
     module::unload()
 }

@@ -263,7 +263,12 @@ fn perf_map_that_changes() -> Result<()> {
                 };
                 sample.user[0].name() == name || (name == "first" && is_in_doubt)
             })?;
-            samples.select("named", 1, |sample| sample.user[0].name() == name)?;
+            // Only the time just before the next line is in doubt.
+            let named = samples.within(name, 1)?;
+            let last_named = named.samples.iter().map(|it| it.time).max();
+            samples.all("has its name unless all later ones lack it", |sample| {
+                sample.user[0].name() == name || Some(sample.time) > last_named
+            })?;
         }
     }
     Ok(())

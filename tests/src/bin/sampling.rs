@@ -189,8 +189,9 @@ fn samples_in_exec_and_exit_are_accounted_for() -> Result<()> {
     })?;
 
     let first = profile.samples[0].pid;
+    // On 6.12, an exit also comes to `sched_mm_cid_before_execve`.
     let in_exec = profile.select("in a child's exec", 3, |s| {
-        s.pid != first && s.has_kernel("sys_execve")
+        s.pid != first && s.has_kernel("execve") && !s.has_kernel("do_exit")
     })?;
     in_exec.select("from the old image", 1, |sample| {
         sample.has("replace_image")

@@ -6,10 +6,12 @@
 //! each stop, and the drop-in is switched off between the two.
 
 use std::collections::HashMap;
+use std::fs::{self, File};
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::process::{Command, Stdio};
+use std::thread;
 use std::time::Duration;
-use std::{fs, thread};
 
 use anyhow::{bail, ensure, Context, Result};
 use nix::errno::Errno;
@@ -32,9 +34,34 @@ struct Stop {
     pid: Pid,
     /// A time between the two stacks.
     time: f64,
-    code: Vec<Range<u64>>,
+    code: Vec<Mapping>,
     /// The functions at which a stack begins, though frame pointers lead on.
     roots: Vec<Range<u64>>,
+}
+
+struct Mapping {
+    range: Range<u64>,
+    offset: u64,
+    path: String,
+}
+
+impl Stop {
+    fn mapping(&self, address: u64) -> Option<&Mapping> {
+        self.code.iter().find(|it| it.range.contains(&address))
+    }
+
+    /// Tells whether an x86-64 address is aligned as a function is, and no call can end there.
+    fn is_function_pointer(&self, address: u64) -> bool {
+        let before = self.mapping(address).and_then(|mapping| {
+            let offset = (address - mapping.range.start + mapping.offset).checked_sub(8)?;
+            let (file, mut bytes) = (File::open(&mapping.path).ok()?, [0; 8]);
+            file.read_exact_at(&mut bytes, offset).ok().map(|()| bytes)
+        });
+        let is_indirect_call = |pair: &[u8]| pair[0] == 0xff && pair[1] & 0x38 == 0x10;
+        cfg!(target_arch = "x86_64")
+            && address % 16 == 0
+            && before.is_some_and(|it| it[3] != 0xe8 && !it.windows(2).any(is_indirect_call))
+    }
 }
 
 /// Go's frame pointers lead on to a goroutine that was set aside, or to a stack that is not used again.
@@ -50,14 +77,20 @@ fn roots_of(program: &str) -> Vec<Range<u64>> {
 }
 
 /// Returns the executable mappings of a process, but for the trampolines of probes.
-fn code_of(pid: Pid) -> Result<Vec<Range<u64>>> {
+fn code_of(pid: Pid) -> Result<Vec<Mapping>> {
     let maps = fs::read_to_string(format!("/proc/{pid}/maps"))?;
-    let range = |line: &str| {
-        let (start, end) = line.split_once(' ')?.0.split_once('-')?;
-        Some(u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?)
+    let hex = |digits: &str| u64::from_str_radix(digits, 16).ok();
+    let mapping = |line: &str| {
+        let mut fields = line.split_whitespace();
+        let (start, end) = fields.next()?.split_once('-')?;
+        Some(Mapping {
+            range: hex(start)?..hex(end)?,
+            offset: hex(fields.nth(1)?)?,
+            path: fields.nth(2).unwrap_or_default().into(),
+        })
     };
     let is_code = |line: &&str| line.contains("xp ") && !line.ends_with("[uprobes]");
-    Ok(maps.lines().filter(is_code).filter_map(range).collect())
+    Ok(maps.lines().filter(is_code).filter_map(mapping).collect())
 }
 
 /// Lets a process have 5 ms of a CPU. On a busy host that takes far longer than 5 ms.
@@ -183,8 +216,8 @@ fn exact(address: u64) -> u64 {
 
 /// Returns the callers in the kernel's stack that can be believed. Where the frame pointer is an
 /// ordinary register, it may point at one address of code by chance, but not at a chain of them.
-fn true_callers(stack: &[u64], code: &[Range<u64>]) -> Vec<u64> {
-    let is_code = |address: &u64| code.iter().any(|range| range.contains(address));
+fn true_callers(stack: &[u64], stop: &Stop) -> Vec<u64> {
+    let is_code = |address: &u64| stop.mapping(*address).is_some();
     // perf adds x30 even if the function has a frame record, and so shows its caller twice.
     let is_twice = matches!(stack, [_, added, caller, ..] if added + 1 == *caller);
     let callers = stack
@@ -192,23 +225,18 @@ fn true_callers(stack: &[u64], code: &[Range<u64>]) -> Vec<u64> {
         .skip(1 + usize::from(is_twice))
         .copied()
         .map(exact);
-    let callers: Vec<_> = callers.take_while(is_code).collect();
+    let mut callers: Vec<_> = callers.take_while(is_code).collect();
     if callers.len() < 2 {
-        Vec::new()
-    } else {
-        callers
+        return Vec::new();
     }
-}
-
-/// On x86-64 that one address can also follow true callers: in `exit`, glibc has the register point
-/// into `.fini_array`. So a stack that goes on in another way is not asked for the last.
-fn has_callers(stack: &[u64], callers: &[u64]) -> bool {
-    let Some((last, others)) = callers.split_last() else {
-        return true;
-    };
-    let mut rest = stack.iter().copied().map(exact);
-    (others.iter()).all(|caller| rest.any(|frame| frame == *caller))
-        && rest.any(|frame| frame == *last || cfg!(target_arch = "x86_64"))
+    // That one address can also follow true callers: in `exit`, glibc has rbp point into `.fini_array`.
+    if callers
+        .last()
+        .is_some_and(|&it| stop.is_function_pointer(it))
+    {
+        callers.pop();
+    }
+    callers
 }
 
 pub fn drop_in_never_gives_less_than_the_kernel() -> Result<()> {
@@ -255,7 +283,7 @@ fn compare() -> Result<()> {
             "{} has moved from {ours:x?} to {theirs:x?}",
             stop.name
         );
-        let is_code = |address: &u64| stop.code.iter().any(|range| range.contains(address));
+        let is_code = |address: &u64| stop.mapping(*address).is_some();
         ensure!(
             ours[1..].iter().all(is_code),
             "{}: a false frame in {ours:x?}",
@@ -263,13 +291,16 @@ fn compare() -> Result<()> {
         );
         let is_root = |address: &u64| stop.roots.iter().any(|range| range.contains(address));
         // Frame pointers pass over the caller of a function that has no frame yet, even a root.
-        if ours.get(1).is_some_and(is_root) {
+        if ours
+            .get(1)
+            .is_some_and(|it| is_root(it) && !theirs.contains(it))
+        {
             continue;
         }
         let theirs = theirs.split_inclusive(is_root).next().unwrap_or_default();
-        let callers = true_callers(theirs, &stop.code);
+        let (callers, mut rest) = (true_callers(theirs, stop), ours.iter().copied().map(exact));
         *frames.entry(&stop.name).or_default() += callers.len();
-        if !has_callers(ours, &callers) {
+        if !callers.iter().all(|&caller| rest.any(|it| it == caller)) {
             lost.push(format!(
                 "{}: {ours:x?} lacks some of {theirs:x?}",
                 stop.name

@@ -8,7 +8,7 @@ use anyhow::{ensure, Result};
 use sframe_unwind_tests::process::output;
 use sframe_unwind_tests::{diag, module, skip, workload};
 
-use crate::support::{cure, has_debians_level, refused, sysctl, words};
+use crate::support::{has_debians_level, refused, sysctl, without_the_module, words};
 
 /// Runs the doctor behind `launcher`. Exactly the topics in `faults` must fail, with these words.
 fn examine(launcher: &str, faults: &[(&str, &str)]) -> Result<String> {
@@ -48,7 +48,10 @@ pub fn doctor_finds_nothing_wrong() -> Result<()> {
 
 pub fn doctor_without_the_module() -> Result<()> {
     let _upstream = sysctl("perf_event_paranoid", "2")?;
-    module::while_unloaded(|| examine("AS_USER perfmon", &[("module", cure())]).map(drop))
+    module::while_unloaded(|| {
+        (without_the_module().iter())
+            .try_for_each(|(launcher, cure)| examine(launcher, &[("module", cure)]).map(drop))
+    })
 }
 
 pub fn doctor_without_rights() -> Result<()> {

@@ -10,21 +10,20 @@ use sframe_unwind_tests::process::output;
 use sframe_unwind_tests::{module, report, run, skip};
 
 use crate::support::{
-    cure, has_debians_level, refused, service, sysctl, until_work_is_sampled, words,
+    has_debians_level, refused, service, sysctl, until_work_is_sampled, without_the_module, words,
 };
 
 const COMMANDS: [&str; 3] = ["sframe record -- true", "sframe status", "sframe stack 1"];
 
 pub fn rights_without_the_module() -> Result<()> {
-    // Root would get an installed module loaded.
-    let refuse = |command| {
-        refused(
-            &format!("AS_USER perfmon {command}"),
-            1,
-            &["not loaded", cure()],
-        )
-    };
-    module::while_unloaded(|| COMMANDS.iter().try_for_each(refuse))
+    module::while_unloaded(|| {
+        for (launcher, cure) in without_the_module() {
+            for command in COMMANDS {
+                refused(&format!("{launcher} {command}"), 1, &["not loaded", cure])?;
+            }
+        }
+        Ok(())
+    })
 }
 
 pub fn rights_without_cap_perfmon() -> Result<()> {
@@ -52,18 +51,17 @@ pub fn rights_with_cap_perfmon_alone() -> Result<()> {
     let launcher = if sees_others { "env" } else { "AS_USER none" };
     let service = service(&format!("{launcher} SUBJECT service"))?;
     let pid = service.pid();
-    for target in [
-        "-- SUBJECT spin 500",
-        "-a --duration SECONDS",
-        &format!("-p {pid} --duration SECONDS"),
+    let record = |target: &str| {
+        run(&words(&format!(
+            "{sframe} record -e cpu-clock -F 499 {target}"
+        )))?;
+        report("perf.data")
+    };
+    for profile in [
+        record("-- SUBJECT spin 500")?,
+        until_work_is_sampled(|seconds| record(&format!("-a --duration {seconds}")))?,
+        until_work_is_sampled(|seconds| record(&format!("-p {pid} --duration {seconds}")))?,
     ] {
-        let profile = until_work_is_sampled(|seconds| {
-            let target = target.replace("SECONDS", &seconds.to_string());
-            run(&words(&format!(
-                "{sframe} record -e cpu-clock -F 499 {target}"
-            )))?;
-            report("perf.data")
-        })?;
         profile
             .within("work", 10)?
             .all("is complete", |s| s.is_complete())?;

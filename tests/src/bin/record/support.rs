@@ -38,7 +38,7 @@ pub fn service(line: &str) -> Result<Background> {
 }
 
 /// Has `record` take more and more seconds, until ten samples are in `work`. A busy host lets fewer
-/// through in the same time.
+/// through in the same time. It takes no names away, though, and never all samples.
 pub fn until_work_is_sampled(record: impl Fn(u32) -> Result<Profile>) -> Result<Profile> {
     let mut seconds = 1;
     loop {
@@ -47,6 +47,11 @@ pub fn until_work_is_sampled(record: impl Fn(u32) -> Result<Profile>) -> Result<
             Err(_) if seconds < 32 => seconds *= 2,
             enough => return enough.map(|_| profile),
         }
+        let subject = profile.select("of the subject", 1, |it| it.comm == "record-subject")?;
+        subject.all("has names", |sample| {
+            let mut own = (sample.user.iter()).filter(|it| it.file.as_ref() == Some(&SUBJECT));
+            !sample.user.iter().any(|it| it.file.is_none()) && own.all(|it| it.symbol.is_some())
+        })?;
     }
 }
 
@@ -91,10 +96,11 @@ pub fn weight(profile: &Profile, function: &str) -> f64 {
     samples.map(|sample| sample.weight as f64).sum()
 }
 
-/// Returns what a user must be told when the module is not loaded.
-pub fn cure() -> &'static str {
+/// Returns launchers under which the command finds no module, each with what it must then say.
+/// Root would get an installed one loaded.
+pub fn without_the_module() -> &'static [(&'static str, &'static str)] {
     match sframe_unwind_tests::module::guest_file() {
-        Some(_) => "not installed",
-        None => "modprobe",
+        Some(_) => &[("", "not installed"), ("AS_USER perfmon", "not installed")],
+        None => &[("AS_USER perfmon", "modprobe")],
     }
 }
