@@ -127,7 +127,7 @@ fn judge(tally: &Tally) -> Result<(u64, u64)> {
 
 fn no_wrong_frame(name: &'static str) -> Result<()> {
     let tally = tally(name)?;
-    let (complete, _) = judge(&tally)?;
+    let (complete, total) = judge(&tally)?;
     // A compiler that does not find mold in the folder it is given uses its usual linker.
     let file = fs::read(workload(&format!("oracle/{name}")))?;
     let is_molds = file.windows(5).any(|text| text == b"mold ");
@@ -137,20 +137,15 @@ fn no_wrong_frame(name: &'static str) -> Result<()> {
         !name.ends_with("_sframe") || tally.sources.contains(&Source::SFrame),
         "SFrame was never used"
     );
-    if name.ends_with("_debug_frame") {
-        // The long form on aarch64 comes to glibc's jumps, amid which no table gives the true stack.
-        let is_long_aarch64 = full() && cfg!(target_arch = "aarch64");
-        let cut_short = tally.all.total() - complete;
-        ensure!(
-            cut_short
-                == if is_long_aarch64 {
-                    tally.lost_in_jumps
-                } else {
-                    0
-                },
-            "some stacks are not complete"
-        );
-    }
+    // The long form on aarch64 comes to glibc's jumps, amid which no table gives the true stack.
+    let excused = match full() && cfg!(target_arch = "aarch64") {
+        true => tally.lost_in_jumps,
+        false => 0,
+    };
+    ensure!(
+        !name.ends_with("_debug_frame") || complete + excused == total,
+        "some stacks are not complete"
+    );
     Ok(())
 }
 

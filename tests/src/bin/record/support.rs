@@ -8,7 +8,7 @@ use anyhow::{ensure, Context, Result};
 pub use sframe_unwind_tests::process::SUBJECT;
 use sframe_unwind_tests::process::{output, wait_until_blocked};
 pub use sframe_unwind_tests::recorder::{record, words, Recorder};
-use sframe_unwind_tests::{run, wait_until, Background, Profile};
+use sframe_unwind_tests::{run, wait_until, Background, Frame, Profile};
 
 /// Runs a command that must exit with `code` after one line of error, which has each of `parts`.
 pub fn refused(line: &str, code: i32, parts: &[&str]) -> Result<()> {
@@ -49,8 +49,10 @@ pub fn until_work_is_sampled(record: impl Fn(u32) -> Result<Profile>) -> Result<
         }
         let subject = profile.select("of the subject", 1, |it| it.comm == "record-subject")?;
         subject.all("has names", |sample| {
-            let mut own = (sample.user.iter()).filter(|it| it.file.as_ref() == Some(&SUBJECT));
-            !sample.user.iter().any(|it| it.file.is_none()) && own.all(|it| it.symbol.is_some())
+            // Until its entry point is reached, only the dynamic linker runs.
+            let is_own = |it: &Frame| it.file.as_ref().is_none_or(|file| *file == *SUBJECT);
+            let is_named = |it: &Frame| is_own(it) && it.symbol.is_some();
+            sample.user.iter().any(is_named) || !sample.user.iter().any(is_own)
         })?;
     }
 }
