@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
+use sframe_unwind::abi;
 use sframe_unwind_common::clock::{self, MILLISECOND};
 use sframe_unwind_symbols::SharedCapture;
 use zerocopy::IntoBytes;
@@ -84,7 +85,11 @@ impl FileSink {
     fn shortfalls(&self, findings: &Findings, runtimes: &[(u64, u64)]) -> Vec<Shortfall> {
         let of = |(event, &(samples, weight)): (&Event, &(u64, u64))| {
             let &(_, ran) = runtimes.iter().find(|it| it.0 == event.event.id)?;
-            let period = weight.checked_div(samples)?;
+            let asked = match event.event.flags & abi::Event::FREQUENCY {
+                0 => event.event.period,
+                _ => (1000 * MILLISECOND).checked_div(event.event.period)?,
+            };
+            let period = weight.checked_div(samples).unwrap_or(asked);
             let shortfall = Shortfall {
                 event: event.name.clone(),
                 sampled: weight.saturating_add(period.saturating_mul(findings.lost_samples)),

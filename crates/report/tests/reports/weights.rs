@@ -69,6 +69,15 @@ fn a_clock_that_ran_for_longer_than_its_samples_show_is_told_of() {
 }
 
 #[test]
+fn a_clock_that_gave_no_sample_at_all_is_told_of() {
+    for (ran, is_told) in [(1, false), (5000, true)] {
+        let mut scene = Scene::new();
+        scene.writer().ran(CLOCK, ran * PERIOD);
+        assert_eq!(scene.finish(100).shortfalls.len(), usize::from(is_told));
+    }
+}
+
+#[test]
 fn a_report_with_addresses_is_as_private_as_its_recording() {
     let scene = crate::formats::mixed();
     let set = |name, mode| fs::set_permissions(scene.path(name), Permissions::from_mode(mode));
