@@ -3,10 +3,12 @@
 //! CPython at any instruction: a timer's signal is both sampled and handled by `faulthandler`.
 
 use std::collections::BTreeMap;
-use std::fs;
+use std::{env, fs};
 
 use anyhow::{bail, ensure, Result};
-use sframe_unwind_tests::{diag, full, record, workload, Sample};
+use nix::sys::signal::Signal;
+use sframe_unwind_tests::process::output;
+use sframe_unwind_tests::{diag, full, report, workload, Sample};
 
 use crate::marks::{end, script, ScriptFrame};
 use crate::python::python;
@@ -38,37 +40,54 @@ fn agree(ours: &[ScriptFrame], printed: &[ScriptFrame], is_cut: bool) -> bool {
         })
 }
 
-pub fn python_at_any_instruction() -> Result<()> {
-    let count = if full() { 12_000 } else { 1_000 };
-    let command = [
-        &python(),
-        &workload("script-interrupted.py"),
-        &count.to_string(),
-    ];
-    let profile = record(
-        &["-e", "signal:signal_deliver"],
-        &command.map(String::as_str),
-    )?;
-    let mut samples = profile.samples;
+/// Runs the script for `count` signals, and returns each sample with the stack that was printed.
+///
+/// In some builds, such as conda-forge's 3.12, the handler dies of a frame that is being linked, also with
+/// no profiler. Then there are fewer, as its unfinished stack does not count. Debian's Python must not die.
+fn interrupted(count: usize) -> Result<Vec<(Sample, String)>> {
+    let script = workload("script-interrupted.py");
+    let record = ["sframe", "record", "-e", "signal:signal_deliver", "--"];
+    let output = output(&[&record[..], &[&python(), &script, &count.to_string()]].concat())?;
+    diag!("{}", String::from_utf8_lossy(&output.stderr));
+    let mut samples = report("perf.data")?.samples;
     samples.sort_by_key(|sample| sample.time);
-    let printed = fs::read_to_string("stacks")?;
-    let stacks: Vec<_> = printed
-        .split("Stack (most recent call first):\n")
-        .skip(1)
-        .collect();
+    let printed = String::from_utf8_lossy(&fs::read("stacks")?).into_owned();
+    let stacks = printed.split("Stack (most recent call first):\n").skip(1);
+    let mut stacks = Vec::from_iter(stacks.map(str::to_owned));
+
+    let outermost = printed.lines().last().and_then(parse);
+    let is_finished = outermost.is_some_and(|it| it.0 == "<module>" && it.1 == Some(script));
+    let faults = [Signal::SIGSEGV, Signal::SIGBUS].map(|it| Some(128 + it as i32));
+    if faults.contains(&output.status.code()) && !is_finished && env::var("PYTHON").is_ok() {
+        diag!("the handler died after {:?}", stacks.pop());
+        // The timer's last signal, and the fault's.
+        samples.truncate(samples.len().saturating_sub(2));
+    } else {
+        ensure!(output.status.success(), "{}", output.status);
+    }
     ensure!(
         samples.len() == stacks.len(),
         "{} samples for {} signals",
         samples.len(),
         stacks.len()
     );
+    Ok(samples.into_iter().zip(stacks).collect())
+}
 
-    let mut counts = BTreeMap::<_, usize>::new();
-    for (sample, stack) in samples.iter().zip(stacks) {
-        let outcome = compare(sample, stack)?;
-        *counts.entry(outcome).or_default() += 1;
+pub fn python_at_any_instruction() -> Result<()> {
+    let wanted = if full() { 12_000 } else { 1_000 };
+    let (mut counts, mut total) = (BTreeMap::<_, usize>::new(), 0);
+    let most_runs = wanted / 200;
+    for _ in 0..most_runs {
+        for (sample, stack) in interrupted(wanted - total)? {
+            *counts.entry(compare(&sample, &stack)?).or_default() += 1;
+            total += 1;
+        }
+        if total >= wanted {
+            break;
+        }
     }
-    let total = samples.len();
+    ensure!(total >= wanted, "the handler died {most_runs} times");
     diag!("of {total} stacks, none has a wrong frame: {counts:?}");
     let count = |outcome| counts.get(&outcome).copied().unwrap_or(0);
     // A short run has too few for a share of one in a thousand.
